@@ -22,7 +22,7 @@ linters:
         leaves:
           files: ["**/ledger/*.go", "**/policy/*.go", "**/retry/*.go", "!$test"]
           list-mode: strict
-          allow: [$gostd, example.com/execlayer/policy$]
+          allow: [$gostd, example.com/execlayer/policy$, example.com/execlayer/internal/mark$]
         below-the-root:
           files: ["**/ledger/**", "**/policy/**", "**/internal/machine/**", "**/internal/records/**", "!$test"]
           deny:
