@@ -1,0 +1,5 @@
+package pgledger
+
+import "example.com/execlayer/ledger"
+
+func summarize(ledger.Change) []byte { return nil }
