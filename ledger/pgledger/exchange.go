@@ -2,7 +2,6 @@ package pgledger
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -14,12 +13,6 @@ import (
 	"example.com/execlayer/ledger"
 )
 
-// param is an argument of a statement, with its PostgreSQL type.
-type param struct {
-	oid   uint32
-	value any
-}
-
 // exchange runs a statement in one round trip, and passes each row, in binary
 // format, to row. It prepares nothing: the plans that matter are kept by the
 // server's functions. Its error is an [interruption] if the statement may have run.
@@ -29,20 +22,16 @@ func (s *Store) exchange(ctx context.Context, sql string, params []param, row fu
 		return fmt.Errorf("waiting for a connection: %w", err)
 	}
 	defer conn.Release()
-	types := conn.Conn().TypeMap()
 	values, oids := make([][]byte, len(params)), make([]uint32, len(params))
 	for i, p := range params {
-		oids[i] = p.oid
-		if values[i], err = types.Encode(p.oid, pgtype.BinaryFormatCode, p.value, nil); err != nil {
-			return err
-		}
+		oids[i], values[i] = p.oid, p.data
 	}
 
 	inBinary := []int16{pgtype.BinaryFormatCode}
 	result := conn.Conn().PgConn().ExecParams(ctx, sql, values, oids, inBinary, inBinary)
 	var rowErr error
 	for rowErr == nil && result.NextRow() {
-		rowErr = row(types, result.Values())
+		rowErr = row(conn.Conn().TypeMap(), result.Values())
 	}
 	_, err = result.Close()
 	if err = errors.Join(err, rowErr); err == nil {
@@ -109,5 +98,3 @@ func unavailable(err error) error {
 
 // millis converts d to a timeout setting, in which zero would mean none.
 func millis(d time.Duration) int32 { return int32(min(max(1, d.Milliseconds()), math.MaxInt32)) }
-
-func bigint(b []byte) int64 { return int64(binary.BigEndian.Uint64(b)) }

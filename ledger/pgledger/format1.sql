@@ -37,11 +37,13 @@ CREATE TABLE {schema}.ledger_effects (
 -- Answers lookups, numbered from -1 down, and scans, numbered from 1 up, from one
 -- snapshot. A scan stops after the row that takes it past max_bytes.
 CREATE FUNCTION {schema}.ledger_read(keys bytea[], lows bytea[], highs bytea[], limits integer[], max_bytes integer)
-RETURNS TABLE (n bigint, key bytea, value bytea, version bigint)
+RETURNS TABLE (n integer, key bytea, value bytea, version bigint)
 LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 AS $$
+DECLARE
+    bytes bigint;
 BEGIN
     IF pg_is_in_recovery() THEN
         RAISE read_only_sql_transaction USING MESSAGE = 'this server is a standby, which may lag: connect to the primary';
@@ -49,29 +51,40 @@ BEGIN
     IF cardinality(keys) > 0 THEN
         RETURN QUERY
         SELECT -k.n, NULL::bytea, e.value, e.version
-        FROM unnest(keys) WITH ORDINALITY k (key, n),
+        FROM (SELECT unnest(keys) AS key, generate_series(1, cardinality(keys)) AS n) k,
         LATERAL (SELECT e.value, e.version FROM {schema}.ledger_entries e WHERE e.key = k.key LIMIT 1) e;
     END IF;
-    IF 0 < ANY (limits) THEN
-        RETURN QUERY
-        SELECT r.n, e.key, e.value, e.version
-        FROM unnest(lows, highs, limits) WITH ORDINALITY r (low, high, lim, n),
-        LATERAL (
-            SELECT e.key, e.value, e.version, sum(length(e.value)) OVER (ORDER BY e.key ROWS UNBOUNDED PRECEDING) AS bytes
-            FROM {schema}.ledger_entries e WHERE e.key >= r.low AND e.key < r.high ORDER BY e.key LIMIT r.lim
-        ) e
-        WHERE r.lim > 0 AND e.bytes - length(e.value) < max_bytes;
+    IF cardinality(limits) = 0 THEN
+        RETURN;
     END IF;
-    IF 0 > ANY (limits) THEN -- a negative limit scans in reverse
-        RETURN QUERY
-        SELECT r.n, e.key, e.value, e.version
-        FROM unnest(lows, highs, limits) WITH ORDINALITY r (low, high, lim, n),
-        LATERAL (
-            SELECT e.key, e.value, e.version, sum(length(e.value)) OVER (ORDER BY e.key DESC ROWS UNBOUNDED PRECEDING) AS bytes
-            FROM {schema}.ledger_entries e WHERE e.key >= r.low AND e.key < r.high ORDER BY e.key DESC LIMIT -r.lim
-        ) e
-        WHERE r.lim < 0 AND e.bytes - length(e.value) < max_bytes;
-    END IF;
+
+    -- Most ranges are empty, and one query rules them all out.
+    FOR n IN
+        SELECT r.n
+        FROM (SELECT unnest(lows) AS low, unnest(highs) AS high, generate_series(1, cardinality(limits)) AS n) r,
+        LATERAL (SELECT FROM {schema}.ledger_entries e WHERE e.key >= r.low AND e.key < r.high LIMIT 1) e
+    LOOP
+        bytes := 0;
+        IF limits[n] > 0 THEN
+            FOR key, value, version IN
+                SELECT e.key, e.value, e.version FROM {schema}.ledger_entries e
+                WHERE e.key >= lows[n] AND e.key < highs[n] ORDER BY e.key LIMIT limits[n]
+            LOOP
+                RETURN NEXT;
+                bytes := bytes + length(value);
+                EXIT WHEN bytes >= max_bytes;
+            END LOOP;
+        ELSE -- a negative limit scans in reverse
+            FOR key, value, version IN
+                SELECT e.key, e.value, e.version FROM {schema}.ledger_entries e
+                WHERE e.key >= lows[n] AND e.key < highs[n] ORDER BY e.key DESC LIMIT -limits[n]
+            LOOP
+                RETURN NEXT;
+                bytes := bytes + length(value);
+                EXIT WHEN bytes >= max_bytes;
+            END LOOP;
+        END IF;
+    END LOOP;
 END $$;
 
 -- Applies each swap whose expectations all hold. The arrays have an element for
@@ -92,7 +105,7 @@ BEGIN
     END IF;
 
     SELECT coalesce(array_agg(c.swap), '{}'), array_agg(ARRAY[c.n, coalesce(e.version, 0)]) INTO lost, mismatches
-    FROM unnest(swaps, keys, expects) WITH ORDINALITY c (swap, key, expect, n)
+    FROM (SELECT unnest(swaps) AS swap, unnest(keys) AS key, unnest(expects) AS expect, generate_series(1, cardinality(keys)) AS n) c
     LEFT JOIN {schema}.ledger_entries e ON e.key = c.key
     WHERE c.expect <> -1 AND c.expect <> coalesce(e.version, 0);
 
@@ -110,7 +123,7 @@ END $$;
 
 -- Locks, applies and commits with no word from the client in between, so that a
 -- client that stalls holds no lock. With key_locks, which are sorted, it shares
--- the gate with other writers; with NULL it has the ledger to itself. With no
+-- the gate with other writers; with none it has the ledger to itself. With no
 -- swaps it fences new_version.
 CREATE PROCEDURE {schema}.ledger_write(
     gate bigint, key_locks bigint[], lock_wait_ms integer, new_version bigint,
@@ -131,7 +144,7 @@ BEGIN
     END IF;
     ignored := set_config('lock_timeout', lock_wait_ms::text, true);
 
-    IF key_locks IS NULL THEN
+    IF cardinality(key_locks) = 0 THEN
         ignored := pg_advisory_xact_lock(gate);
     ELSE
         ignored := pg_advisory_xact_lock_shared(gate);
@@ -140,7 +153,7 @@ BEGIN
         END LOOP;
     END IF;
 
-    IF swaps IS NULL THEN
+    IF cardinality(swaps) = 0 THEN
         INSERT INTO {schema}.ledger_fences VALUES (new_version) ON CONFLICT DO NOTHING;
     ELSE
         mismatches := {schema}.ledger_apply(new_version, swaps, keys, expects, vals, summaries);

@@ -3,7 +3,7 @@ package pgledger
 import (
 	"bytes"
 	"context"
-	"slices"
+	"encoding/binary"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -56,12 +56,7 @@ func (s *Store) Scan(ctx context.Context, r ledger.Range) ([]ledger.Entry, error
 	if r.To == "" {
 		r.To = strings.Repeat("\xff", ledger.MaxKeySize+1)
 	}
-	entries, err := s.read(&read{ctx: ctx, scan: &r})
-	slices.SortFunc(entries, func(a, b ledger.Entry) int { return strings.Compare(a.Key, b.Key) })
-	if r.Reverse {
-		slices.Reverse(entries)
-	}
-	return entries, err
+	return s.read(&read{ctx: ctx, scan: &r})
 }
 
 func (s *Store) read(r *read) ([]ledger.Entry, error) {
@@ -99,7 +94,7 @@ func (s *Store) query(ctx context.Context, reads []*read) error {
 	var (
 		lookups           []*ledger.Entry
 		scans             []*read
-		keys, lows, highs [][]byte
+		keys, lows, highs []string
 		limits            []int32
 	)
 	for _, r := range reads {
@@ -107,7 +102,7 @@ func (s *Store) query(ctx context.Context, reads []*read) error {
 			for i := range r.entries {
 				e := &r.entries[i]
 				e.Value, e.Version = nil, ledger.Absent // forget an interrupted try
-				lookups, keys = append(lookups, e), append(keys, []byte(e.Key))
+				lookups, keys = append(lookups, e), append(keys, e.Key)
 			}
 			continue
 		}
@@ -117,16 +112,13 @@ func (s *Store) query(ctx context.Context, reads []*read) error {
 			limit = -limit
 		}
 		scans, limits = append(scans, r), append(limits, limit)
-		lows, highs = append(lows, []byte(r.scan.From)), append(highs, []byte(r.scan.To))
+		lows, highs = append(lows, r.scan.From), append(highs, r.scan.To)
 	}
 	return s.exchange(ctx, "SELECT * FROM "+s.schema.quoted+".ledger_read($1, $2, $3, $4, $5)", []param{
-		{pgtype.ByteaArrayOID, keys},
-		{pgtype.ByteaArrayOID, lows},
-		{pgtype.ByteaArrayOID, highs},
-		{pgtype.Int4ArrayOID, limits},
-		{pgtype.Int4OID, int32(maxScanBytes)},
+		byteaArray(keys), byteaArray(lows), byteaArray(highs), integerArray(limits), integer(maxScanBytes),
 	}, func(_ *pgtype.Map, row [][]byte) error {
-		n, value, version := bigint(row[0]), bytes.Clone(row[2]), ledger.Version(bigint(row[3]))
+		n := int32(binary.BigEndian.Uint32(row[0]))
+		value, version := bytes.Clone(row[2]), ledger.Version(binary.BigEndian.Uint64(row[3]))
 		if n < 0 {
 			e := lookups[-n-1]
 			e.Value, e.Version = value, version

@@ -7,9 +7,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"time"
-
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"example.com/execlayer/internal/storecheck"
 	"example.com/execlayer/ledger"
@@ -155,93 +152,4 @@ func disjoint(swaps []*swap) (picked, rest []*swap) {
 		}
 	}
 	return picked, rest
-}
-
-// commit applies those swaps whose expectations hold, and returns the versions
-// of the keys for which they do not. After an [interruption] it may have.
-func (s *Store) commit(version ledger.Version, swaps []*swap) (versions, error) {
-	var (
-		c       columns
-		timeout = s.timeout
-	)
-	for i, w := range swaps {
-		c.add(int32(i), w)
-		timeout += time.Duration(w.bytes) * time.Microsecond
-	}
-	if len(c.keys) == 0 {
-		return versions{}, nil
-	}
-	if len(c.keys) <= maxKeyLocks {
-		for _, key := range c.keys {
-			c.locks = append(c.locks, s.schema.lock(string(key)))
-		}
-		slices.Sort(c.locks) // one order for all hosts, so no deadlock
-	}
-
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	if err := s.fence(ctx); err != nil {
-		return nil, err
-	}
-	return s.call(ctx, int64(version), c)
-}
-
-// fence makes sure that a write whose outcome is unknown has been applied or
-// never will be. It waits for every write under way, and leaves a marker that
-// stops this one should it still be in a network or in a pooler's queue.
-func (s *Store) fence(ctx context.Context) error {
-	version := s.unfenced.Load()
-	if version == 0 {
-		return nil
-	}
-	err := s.repeat(ctx, func() error {
-		_, err := s.call(ctx, version, columns{})
-		return err
-	})
-	if cut, ok := errors.AsType[interruption](err); ok {
-		err = cut.error // the caller's own statement was not sent
-	}
-	if err != nil {
-		return fmt.Errorf("settling an interrupted write: %w", err)
-	}
-	s.unfenced.CompareAndSwap(version, 0)
-	return nil
-}
-
-// columns are the array arguments of the procedure ledger_write.
-type columns struct {
-	locks, expects          []int64
-	swaps                   []int32
-	keys, values, summaries [][]byte
-}
-
-func (c *columns) add(n int32, w *swap) {
-	for _, change := range w.changes {
-		c.swaps, c.expects = append(c.swaps, n), append(c.expects, int64(change.Expect))
-		c.keys, c.values = append(c.keys, []byte(change.Key)), append(c.values, change.Value)
-	}
-	c.summaries = append(c.summaries, w.summaries...)
-}
-
-func (s *Store) call(ctx context.Context, version int64, c columns) (versions, error) {
-	mismatched := versions{}
-	err := s.exchange(ctx, "CALL "+s.schema.quoted+".ledger_write($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL)", []param{
-		{pgtype.Int8OID, s.schema.gate()},
-		{pgtype.Int8ArrayOID, c.locks},
-		{pgtype.Int4OID, millis(s.timeout / 2)}, // the server gives up first, which leaves no doubt
-		{pgtype.Int8OID, version},
-		{pgtype.Int4ArrayOID, c.swaps},
-		{pgtype.ByteaArrayOID, c.keys},
-		{pgtype.Int8ArrayOID, c.expects},
-		{pgtype.ByteaArrayOID, c.values},
-		{pgtype.ByteaArrayOID, c.summaries},
-	}, func(types *pgtype.Map, row [][]byte) error {
-		var pairs pgtype.FlatArray[int64]
-		err := types.Scan(pgtype.Int8ArrayOID, pgtype.BinaryFormatCode, row[0], &pairs)
-		for pair := range slices.Chunk(pairs, 2) {
-			mismatched[string(c.keys[pair[0]-1])] = ledger.Version(pair[1])
-		}
-		return err
-	})
-	return mismatched, err
 }

@@ -1,0 +1,103 @@
+package pgledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"example.com/execlayer/ledger"
+)
+
+// commit applies those swaps whose expectations hold, and returns the versions
+// of the keys for which they do not. After an [interruption] it may have.
+func (s *Store) commit(version ledger.Version, swaps []*swap) (versions, error) {
+	changes, timeout := 0, s.timeout
+	for _, w := range swaps {
+		changes += len(w.changes)
+		timeout += time.Duration(w.bytes) * time.Microsecond
+	}
+	if changes == 0 {
+		return versions{}, nil
+	}
+	c := newColumns(swaps, changes)
+	if changes <= maxKeyLocks {
+		for _, key := range c.keys {
+			c.locks = append(c.locks, s.schema.lock(key))
+		}
+		slices.Sort(c.locks) // one order for all hosts, so no deadlock
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	if err := s.fence(ctx); err != nil {
+		return nil, err
+	}
+	return s.call(ctx, int64(version), c)
+}
+
+// fence makes sure that a write whose outcome is unknown has been applied or
+// never will be. It waits for every write under way, and leaves a marker that
+// stops this one should it still be in a network or in a pooler's queue.
+func (s *Store) fence(ctx context.Context) error {
+	version := s.unfenced.Load()
+	if version == 0 {
+		return nil
+	}
+	err := s.repeat(ctx, func() error {
+		_, err := s.call(ctx, version, columns{})
+		return err
+	})
+	if cut, ok := errors.AsType[interruption](err); ok {
+		err = cut.error // the caller's own statement was not sent
+	}
+	if err != nil {
+		return fmt.Errorf("settling an interrupted write: %w", err)
+	}
+	s.unfenced.CompareAndSwap(version, 0)
+	return nil
+}
+
+// columns are the array arguments of the procedure ledger_write.
+type columns struct {
+	locks, expects    []int64
+	swaps             []int32
+	keys              []string
+	values, summaries [][]byte
+}
+
+func newColumns(swaps []*swap, changes int) columns {
+	c := columns{
+		swaps: make([]int32, 0, changes), keys: make([]string, 0, changes), expects: make([]int64, 0, changes),
+		values: make([][]byte, 0, changes), summaries: make([][]byte, 0, changes),
+	}
+	for n, w := range swaps {
+		for _, change := range w.changes {
+			c.swaps, c.expects = append(c.swaps, int32(n)), append(c.expects, int64(change.Expect))
+			c.keys, c.values = append(c.keys, change.Key), append(c.values, change.Value)
+		}
+		c.summaries = append(c.summaries, w.summaries...)
+	}
+	return c
+}
+
+func (s *Store) call(ctx context.Context, version int64, c columns) (versions, error) {
+	mismatched := versions{}
+	err := s.exchange(ctx, "CALL "+s.schema.quoted+".ledger_write($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL)", []param{
+		bigint(s.schema.gate()), bigintArray(c.locks),
+		integer(millis(s.timeout / 2)), // the server gives up on a lock first, which leaves no doubt
+		bigint(version),
+		integerArray(c.swaps), byteaArray(c.keys), bigintArray(c.expects), byteaArray(c.values), byteaArray(c.summaries),
+	}, func(types *pgtype.Map, row [][]byte) error {
+		var pairs pgtype.FlatArray[int64]
+		err := types.Scan(pgtype.Int8ArrayOID, pgtype.BinaryFormatCode, row[0], &pairs)
+		for pair := range slices.Chunk(pairs, 2) {
+			mismatched[c.keys[pair[0]-1]] = ledger.Version(pair[1])
+		}
+		return err
+	})
+	return mismatched, err
+}
