@@ -1,80 +1,150 @@
-// Package params turns a call's arguments into one checked value and its digests.
+// Package params turns a call's arguments into the one value that is
+// authorized, stored and run, and into digests of what that value means.
+//
+// The Go type of a tool's input is read once, into a shape. Each call is then
+// parsed, fitted to the shape, checked against the schema and digested.
 package params
 
 import (
-	"crypto/sha256"
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"reflect"
 	"slices"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"example.com/execlayer/internal/canon"
 )
 
-// Limits.
+// Limits on one call.
 const (
-	MaxArgs   = 8 << 20
-	MaxOutput = 16 << 20
-	MaxDepth  = 64
-	MaxValues = 500_000
+	MaxArgs   = 8 << 20  // bytes of arguments, both as given and normalized
+	MaxOutput = 16 << 20 // bytes of a stored output
+	MaxDepth  = 64       // arrays and objects inside one another, in arguments
+	MaxValues = 500_000  // JSON values of every kind, in arguments
 )
 
-// Fields gives fields their roles.
-type Fields struct{ Key, Ignore, Secret []string }
+// Fields gives fields their roles. Entries are JSON names, dotted when nested.
+// Ignore and Secret lead through arrays; Key cannot.
+type Fields struct {
+	Key    []string // identify the operation
+	Ignore []string // may differ between repeats
+	Secret []string // never shown
+}
 
-// Spec describes one tool's arguments.
+// Spec describes one tool's arguments. It is safe for concurrent use.
 type Spec struct {
-	schema json.RawMessage
-	fields Fields
+	root      *shape
+	fields    Fields // Key is sorted
+	published json.RawMessage
+	given     *jsonschema.Schema // nil if inferred: the shape then carries the rules
+	redecode  bool               // some struct decodes itself, so a fit does not prove that decoding works
 }
 
-// Args is one call's arguments.
+// Args is one call's arguments, checked.
 type Args struct {
-	JSON        json.RawMessage
-	Digest, Key [32]byte
+	// JSON is what is authorized, stored and run. It decodes into In, and
+	// parsing it again gives the same Args.
+	JSON json.RawMessage
+	// Digest stands for the meaning of all but the ignored fields.
+	Digest [32]byte
+	// Key stands for the meaning of the key fields. It is zero if there are none.
+	Key [32]byte
 }
 
-// New describes the arguments of a tool that takes In.
+// New describes the arguments of a tool that takes In. An empty schema is
+// inferred from In. The error names every faulty field, and its remedy.
 func New[In any](schema json.RawMessage, f Fields) (*Spec, error) {
-	if schema == nil {
-		schema = json.RawMessage(`{"type":"object"}`)
+	b := newBuilder()
+	t := reflect.TypeFor[In]()
+	s := &Spec{root: b.shape(t, t.String()).deref(), fields: Fields{
+		Key:    slices.Compact(slices.Sorted(slices.Values(f.Key))),
+		Ignore: slices.Clone(f.Ignore),
+		Secret: slices.Clone(f.Secret),
+	}}
+	if len(b.problems) > 0 {
+		return nil, errors.Join(b.problems...)
 	}
-	return &Spec{schema, f}, nil
+	if !s.root.holdsObjects() {
+		return nil, fmt.Errorf("arguments are a JSON object, which %s cannot hold; make it a field of a struct", t)
+	}
+	s.redecode = b.selfDecoding
+	var err error
+	if len(schema) == 0 {
+		s.published, err = infer(s.root, s.fields.Key)
+	} else {
+		s.published, s.given, err = readSchema(schema)
+	}
+	if err = errors.Join(err, s.checkRoles()); err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
-// Schema returns the JSON Schema.
-func (s *Spec) Schema() json.RawMessage { return s.schema }
+// Schema returns a copy of the JSON Schema to show a model.
+func (s *Spec) Schema() json.RawMessage { return bytes.Clone(s.published) }
 
-// Parse normalizes raw.
-func (s *Spec) Parse(raw []byte) (a Args, err error) {
-	if canon.Blank(raw) {
-		raw = []byte("{}")
+// Parse checks and normalizes raw. Empty input and null count as {}.
+//
+// The error is fit to show a model: it names the faulty fields in a fixed
+// order, is of bounded length, and says nothing of a Secret field's content.
+func (s *Spec) Parse(raw []byte) (Args, error) {
+	c := checker{spec: s, budget: min(baseBudget+2*len(raw), maxBudget), path: make([]canon.Step, 0, 4)}
+	v, ok := c.read(raw)
+	if !ok {
+		return Args{}, c.err()
 	}
-	v, err := canon.Parse(raw, canon.Limits{Bytes: MaxArgs, Depth: MaxDepth, Values: MaxValues})
-	if err != nil {
-		return a, err
+	c.requireKeys(&v)
+	c.fit(&v, s.root, c.expand(nil, s.given))
+	if s.given != nil {
+		c.validateGiven(&v)
 	}
-	v.Normalize()
-	a.JSON = v.Append(nil)
-	for _, k := range slices.Sorted(slices.Values(s.fields.Key)) {
-		m := v.Member(k)
-		if m == nil {
-			return Args{}, fmt.Errorf("%s is required", k)
+	if err := c.err(); err != nil {
+		return Args{}, err
+	}
+
+	args := Args{JSON: v.Append(make([]byte, 0, len(raw)))}
+	if len(args.JSON) > MaxArgs {
+		c.fault("is %d bytes long once written out; the limit is %d", len(args.JSON), MaxArgs)
+	} else if s.redecode {
+		c.decodes(args.JSON, s.root.typ)
+	}
+	if err := c.err(); err != nil {
+		return Args{}, err
+	}
+	args.Digest, args.Key = s.digests(&v, len(args.JSON))
+	return args, nil
+}
+
+func argLimits() canon.Limits {
+	return canon.Limits{Bytes: MaxArgs, Depth: MaxDepth, Values: MaxValues}
+}
+
+// read parses raw as an object.
+func (c *checker) read(raw []byte) (v canon.Value, ok bool) {
+	if len(raw) <= MaxArgs && canon.Blank(raw) {
+		return canon.Value{Kind: canon.Object}, true
+	}
+	v, err := canon.Parse(raw, argLimits())
+	if syntax, ok := errors.AsType[*canon.Error](err); ok {
+		c.path = syntax.Path
+		c.fault("%s", syntax.Reason)
+		return v, false
+	}
+	if v.Kind == canon.Null {
+		v.Kind = canon.Object
+	}
+	return v, c.want(&v, canon.Object)
+}
+
+// requireKeys judges the key fields on the JSON as given.
+func (c *checker) requireKeys(root *canon.Value) {
+	for _, key := range c.spec.fields.Key {
+		v, _, _ := find(root, nil, key)
+		if v == nil || v.Kind == canon.Null || v.Kind == canon.String && v.Text == "" {
+			c.faults = append(c.faults, fault{where: key, what: "identifies the operation, so it must not be missing, null or empty"})
 		}
-		a.Key = sha256.Sum256(m.Append(a.Key[:]))
 	}
-	v.Items = slices.DeleteFunc(v.Items, func(m canon.Value) bool { return slices.Contains(s.fields.Ignore, m.Name) })
-	a.Digest = sha256.Sum256(v.Append(nil))
-	return a, nil
 }
-
-// Encode returns in as JSON, keeping key fields that are zero.
-func (s *Spec) Encode(in any) (json.RawMessage, error) { return json.Marshal(in) }
-
-// Encode returns in as JSON.
-func Encode[In any](in In) (json.RawMessage, error) { return json.Marshal(&in) }
-
-// Decode returns data as a T.
-func Decode[T any](data []byte) (v T, err error) { return v, json.Unmarshal(data, &v) }
-
-// CheckFields checks that each path names a field of T.
-func CheckFields[T any](paths []string) error { return nil }
