@@ -110,7 +110,7 @@ func (c *compiler) expression(source string) (expression, error) {
 		}
 		return expression{}, fmt.Errorf("in the expression %.80q: %s", source, cause)
 	}
-	program, err := c.env.Program(ast, cel.CostLimit(maxCost))
+	program, err := c.env.Program(ast, cel.CostTracking(sizeCost{}), cel.CostLimit(maxCost))
 	if err != nil {
 		return expression{}, fmt.Errorf("in the expression %.80q: %w", source, err)
 	}

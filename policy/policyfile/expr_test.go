@@ -41,7 +41,7 @@ func TestConditionsSeeTheCallExactly(t *testing.T) {
 
 func TestAConditionThatCannotBeEvaluatedDenies(t *testing.T) {
 	t.Parallel()
-	many := `{"a": [` + strings.Repeat("1,", 999) + `1]}`
+	many := `{"a": [` + strings.Repeat("1,", 999) + `1], "s": "` + strings.Repeat("x", 10_000) + `"}`
 	for _, c := range []struct{ condition, args, cause string }{
 		{"args.cnets > 100", `{"cents": 5}`, "no such key: cnets"},
 		{"args.cents > 100", `{"cents": "500"}`, "no such overload"},
@@ -55,6 +55,9 @@ func TestAConditionThatCannotBeEvaluatedDenies(t *testing.T) {
 		{"has(args.cents)", `[]`, "not a JSON object"},
 		{"has(args.cents)", `{} {}`, "not a JSON object"},
 		{"args.a.exists(x, args.a.exists(y, args.a.exists(z, x + y + z < 0)))", many, "cost limit"},
+		{"args.a.all(x, x in args.a)", many, "cost limit"},
+		{"args.a.all(x, args == args)", many, "cost limit"},
+		{"args.a.all(x, size(args.s) > 0)", many, "cost limit"},
 	} {
 		d, err := decide(t, denyWhen(c.condition), c.args)
 		require.ErrorContains(t, err, `rule "guard": p.yaml:2: `, c)
