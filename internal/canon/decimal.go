@@ -20,7 +20,15 @@ const maxZeros = 80
 // the bounds. Stored digests depend on this spelling.
 func Decimal(s string) (string, bool) {
 	n, ok := scanNumber(s)
-	if !ok || n.length != len(s) || len(n.whole)+len(n.fraction) > MaxDigits {
+	if !ok || n.length != len(s) {
+		return "", false
+	}
+	return n.canonical(s)
+}
+
+// canonical is Decimal for the s that n was scanned from.
+func (n *numeral) canonical(s string) (string, bool) {
+	if len(n.whole)+len(n.fraction) > MaxDigits {
 		return "", false
 	}
 	if n.exponent == "" && n.whole != "0" && len(s) <= maxZeros && !strings.HasSuffix(n.fraction, "0") {

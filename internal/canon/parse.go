@@ -93,11 +93,11 @@ func (p *parser) value(depth int) (Value, *Error) {
 	}
 	n, ok := scanNumber(p.src[p.pos:])
 	if !ok {
-		return Value{}, p.expected("a value")
+		return Value{}, p.expected("a JSON value, with no code fence, comment, NaN or trailing comma")
 	}
 	text := p.src[p.pos : p.pos+n.length]
 	p.pos += n.length
-	if _, ok := Decimal(text); !ok {
+	if _, ok := n.canonical(text); !ok {
 		return Value{}, &Error{Reason: fmt.Sprintf("is a number past the limit of %d digits or 1e±%d", MaxDigits, MaxExponent)}
 	}
 	return Value{Kind: Number, Text: text}, nil
@@ -161,7 +161,7 @@ func duplicate(v Value) *Error {
 
 func (p *parser) name() (string, *Error) {
 	if !p.accept('"') {
-		return "", p.expected("a member name in double quotes")
+		return "", p.expected("a member name in double quotes, with no comment or trailing comma")
 	}
 	name, err := p.string()
 	if err == nil && !p.accept(':') {

@@ -59,7 +59,12 @@ func (v *Value) Append(dst []byte) []byte {
 		return append(dst, v.Text...)
 	case String:
 		return AppendString(dst, v.Text)
+	default:
+		return v.appendItems(dst)
 	}
+}
+
+func (v *Value) appendItems(dst []byte) []byte {
 	opening, closing := v.Kind.Brackets()
 	dst = append(dst, opening)
 	for i := range v.Items {

@@ -152,10 +152,11 @@ func lossless(v reflect.Value, depth int) *loss {
 
 func losslessFields(v reflect.Value, depth int) *loss {
 	for i := range v.NumField() {
-		f, value := v.Type().Field(i), v.Field(i)
+		value := v.Field(i)
 		if value.IsZero() {
 			continue // it holds nothing to lose
 		}
+		f := v.Type().Field(i)
 		var l *loss
 		if reason := unsent(f); reason != "" {
 			l = &loss{reason: reason}

@@ -147,10 +147,10 @@ func (c *checker) fitField(v *canon.Value, f *field, at []*jsonschema.Schema) {
 		*v = unquote(v, f.shape)
 	}
 	switch {
+	case v.Kind == canon.Null && f.refusesNull():
+		c.fault("is required, and must not be null")
 	case v.Kind != canon.Null || f.shape.is(custom) && f.shape.takesNull():
 		c.fit(v, f.shape, at)
-	case f.required && !f.nullable && (f.shape.is(pointer) || !f.shape.takesNull()):
-		c.fault("is required, and must not be null")
 	}
 	if f.hidden && len(c.faults) == before && !isZero(v, f.shape) {
 		c.fault("is not a field; leave it out")
@@ -172,6 +172,18 @@ func (c *checker) fitField(v *canon.Value, f *field, at []*jsonschema.Schema) {
 	if !f.hidden {
 		c.validate(f.rules, v, f.shape)
 	}
+}
+
+// refusesNull reports whether null would leave a required field unset. Where
+// it is how Go writes the zero value, as for a nil slice, it has to pass.
+func (f *field) refusesNull() bool {
+	if !f.required || f.nullable {
+		return false
+	}
+	if f.shape.is(custom) {
+		return !writesZero([]byte("null"), f.shape.typ)
+	}
+	return f.shape.is(pointer) || !f.shape.takesNull()
 }
 
 // unquote undoes the ",string" option. What is not in that form stays as it

@@ -45,6 +45,17 @@ func TestBothTagDialectsAreInferred(t *testing.T) {
 	require.Equal(t, "codes must have at least 1 item; order is required; unit is required", refusal(t, s, `{"codes":null}`))
 }
 
+func TestBoundsHoldForADecimalType(t *testing.T) {
+	t.Parallel()
+	s := spec[struct {
+		Amount money `json:"amount" jsonschema:"minimum=0.01"`
+	}](t, "", params.Fields{})
+	parse(t, s, `{"amount":"0.01"}`)
+	require.Equal(t, "amount must be at least 0.01", refusal(t, s, `{"amount":-5}`))
+	require.Equal(t, "amount must be at least 0.01", refusal(t, s, `{"amount":"-5"}`))
+	require.Equal(t, "amount is required, and must not be null", refusal(t, s, `{"amount":null}`))
+}
+
 func TestGroupsOfRequiredFields(t *testing.T) {
 	t.Parallel()
 	s := spec[struct {

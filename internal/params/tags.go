@@ -168,7 +168,10 @@ func (t *tags) addValueKeyword(f *field, name, value string) error {
 	case "minLength", "maxLength":
 		return put(rules, name, value, "integer", wire, "string")
 	case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf":
-		if !isList && (f.quoted && !s.is(text) || s.is(custom)) {
+		if isList && s.is(custom) {
+			return fmt.Errorf("%s cannot be enforced on a list of %s; check it in Validate", name, s.typ)
+		}
+		if f.quoted && !s.is(text) || s.is(custom) {
 			return put(&t.bounds, name, value, "number", "", "")
 		}
 		return put(rules, name, value, "number", strings.Replace(wire, "integer", "number", 1), "number")

@@ -26,7 +26,12 @@ func (c *checker) view(v *canon.Value, s *shape) any {
 		return json.Number(v.Text)
 	case canon.String:
 		return v.Text
+	default:
+		return c.viewItems(v, s)
 	}
+}
+
+func (c *checker) viewItems(v *canon.Value, s *shape) any {
 	if s != nil && c.spec.given == nil {
 		c.budget -= len(v.Items) / 2 // the tags of a recursive type look at one value many times
 	}
