@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"example.com/execlayer/internal/storecheck"
+	"example.com/execlayer/internal/treap"
 	"example.com/execlayer/ledger"
 )
 
@@ -18,7 +19,7 @@ const scanLimit = 1024
 // Store is a [ledger.Store] in memory. It needs no closing.
 type Store struct {
 	mu      sync.RWMutex
-	root    *node
+	entries treap.Map
 	version ledger.Version // of the latest swap
 }
 
@@ -34,7 +35,8 @@ func (s *Store) Get(ctx context.Context, keys ...string) ([]ledger.Entry, error)
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for i, key := range keys {
-		entries[i] = clone(s.root.find(key))
+		e, _ := s.entries.Get(key)
+		entries[i] = clone(e)
 	}
 	return entries, nil
 }
@@ -49,7 +51,13 @@ func (s *Store) Scan(ctx context.Context, r ledger.Range) ([]ledger.Entry, error
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.root.scan(r, nil), nil
+	var entries []ledger.Entry
+	for e := range s.entries.Range(r) {
+		if entries = append(entries, clone(e)); len(entries) == r.Limit {
+			break
+		}
+	}
+	return entries, nil
 }
 
 // Swap implements [ledger.Store].
@@ -60,16 +68,16 @@ func (s *Store) Swap(ctx context.Context, changes ...ledger.Change) (ledger.Vers
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range changes {
-		if c.Expect != ledger.AnyVersion && c.Expect != s.root.find(c.Key).Version {
+		if e, _ := s.entries.Get(c.Key); c.Expect != ledger.AnyVersion && c.Expect != e.Version {
 			return 0, ledger.ErrConflict
 		}
 	}
 	s.version++
 	for _, c := range changes {
 		if c.Value == nil {
-			s.root = s.root.remove(c.Key)
+			s.entries.Delete(c.Key)
 		} else {
-			s.root = s.root.put(clone(ledger.Entry{Key: c.Key, Value: c.Value, Version: s.version}))
+			s.entries.Put(clone(ledger.Entry{Key: c.Key, Value: c.Value, Version: s.version}))
 		}
 	}
 	return s.version, nil

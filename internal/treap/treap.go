@@ -1,34 +1,49 @@
-package memledger
+// Package treap is an ordered map of ledger entries in memory.
+package treap
 
 import (
+	"iter"
 	"math/rand/v2"
 
 	"example.com/execlayer/ledger"
 )
 
-// node is a treap: a search tree by key and a heap by random priority, which
-// keeps it balanced. A nil node is the empty tree.
+// Map holds entries by key. The zero value is empty. It neither locks nor copies values.
+type Map struct{ root *node }
+
+// node is a search tree by key and a heap by random priority, which keeps it balanced.
 type node struct {
 	ledger.Entry
 	priority    uint64
 	left, right *node
 }
 
-func (n *node) find(key string) ledger.Entry {
-	for n != nil {
+// Get returns the entry with this key, or an absent entry and false.
+func (m *Map) Get(key string) (ledger.Entry, bool) {
+	for n := m.root; n != nil; {
 		switch {
 		case key < n.Key:
 			n = n.left
 		case key > n.Key:
 			n = n.right
 		default:
-			return n.Entry
+			return n.Entry, true
 		}
 	}
-	return ledger.Entry{Key: key}
+	return ledger.Entry{Key: key}, false
 }
 
-// put stores e and returns the new root.
+// Put adds or replaces an entry.
+func (m *Map) Put(e ledger.Entry) { m.root = m.root.put(e) }
+
+// Delete removes the entry with this key, if any.
+func (m *Map) Delete(key string) { m.root = m.root.remove(key) }
+
+// Range yields the entries of r in its order, whatever its Limit.
+func (m *Map) Range(r ledger.Range) iter.Seq[ledger.Entry] {
+	return func(yield func(ledger.Entry) bool) { m.root.walk(&r, yield) }
+}
+
 func (n *node) put(e ledger.Entry) *node {
 	switch {
 	case n == nil:
@@ -51,7 +66,6 @@ func (n *node) put(e ledger.Entry) *node {
 	return n
 }
 
-// remove deletes key and returns the new root.
 func (n *node) remove(key string) *node {
 	switch {
 	case n == nil:
@@ -81,22 +95,17 @@ func join(low, high *node) *node {
 	}
 }
 
-// scan appends copies of the entries in r to out, until it holds r.Limit.
-func (n *node) scan(r ledger.Range, out []ledger.Entry) []ledger.Entry {
+func (n *node) walk(r *ledger.Range, yield func(ledger.Entry) bool) bool {
 	switch {
-	case n == nil || len(out) == r.Limit:
-		return out
+	case n == nil:
+		return true
 	case n.Key < r.From:
-		return n.right.scan(r, out)
+		return n.right.walk(r, yield)
 	case r.To != "" && n.Key >= r.To:
-		return n.left.scan(r, out)
+		return n.left.walk(r, yield)
+	case r.Reverse:
+		return n.right.walk(r, yield) && yield(n.Entry) && n.left.walk(r, yield)
+	default:
+		return n.left.walk(r, yield) && yield(n.Entry) && n.right.walk(r, yield)
 	}
-	first, second := n.left, n.right
-	if r.Reverse {
-		first, second = second, first
-	}
-	if out = first.scan(r, out); len(out) < r.Limit {
-		out = append(out, clone(n.Entry))
-	}
-	return second.scan(r, out)
 }

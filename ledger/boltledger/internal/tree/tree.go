@@ -1,0 +1,165 @@
+// Package tree is a B+tree in which every pointer carries the checksum of what
+// it points to. Starting from a true [Root], a read returns the truth or an
+// error, whatever the storage underneath gives back: a changed byte, a lost key
+// or an intact but older copy. That holds for absence too, because the leaf
+// where a key would be is checked whole.
+package tree
+
+import (
+	"bytes"
+	"slices"
+	"sort"
+	"sync/atomic"
+
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/ledger/boltledger/internal/pages"
+)
+
+// Root is all that must be kept to find and check a tree. The zero value is the empty tree.
+type Root struct {
+	Node    Ref
+	Height  uint8  // 1 if Node is a leaf
+	LastID  uint64 // the highest id that a blob has had
+	Entries uint64
+}
+
+// Chunks is the storage under a tree.
+type Chunks interface {
+	// Read appends to dst the chunks of n consecutive keys.
+	Read(dst []byte, first uint64, n int) ([]byte, error)
+}
+
+// Cache keeps some checked nodes. They are found by checksum, so it never goes stale.
+type Cache [4096]atomic.Pointer[node]
+
+// Tree reads one state of a tree. It is safe for concurrent use.
+type Tree struct {
+	Root   Root
+	Chunks Chunks
+	Cache  *Cache
+}
+
+type node struct {
+	ref   Ref
+	items []item // never empty
+}
+
+// floor returns the last item whose key is at most key, or else the first.
+func (n *node) floor(key string) int {
+	return max(0, sort.Search(len(n.items), func(i int) bool { return string(n.items[i].key) > key })-1)
+}
+
+func (t Tree) blob(k kind, r Ref) ([]byte, error) {
+	b, err := t.Chunks.Read(make([]byte, 0, r.Size), k.key(r.ID), r.chunks())
+	if err == nil && (uint64(len(b)) != r.Size || Sum(0, b) != r.Sum) {
+		return nil, pages.Damaged("the data under key %#x fails its checksum", k.key(r.ID))
+	}
+	return b, err
+}
+
+func (t Tree) slot(r Ref) *atomic.Pointer[node] { return &t.Cache[r.Sum%uint64(len(t.Cache))] }
+
+func (t Tree) node(r Ref, height uint8) (*node, error) {
+	if n := t.slot(r).Load(); n != nil && n.ref == r {
+		return n, nil
+	}
+	b, err := t.blob(nodeKind(height), r)
+	if err != nil {
+		return nil, err
+	}
+	items, d := make([]item, 0, 128), decoder{rest: b}
+	for len(items) == 0 || len(d.rest) > 0 {
+		items = append(items, item{key: d.field(), body: d.field()})
+	}
+	if d.bad {
+		return nil, d.err()
+	}
+	n := &node{ref: r, items: slices.Clone(items)}
+	t.slot(r).Store(n)
+	return n, nil
+}
+
+// find returns the leaf item for key, or nil.
+func (t Tree) find(key string) (*item, error) {
+	r := t.Root.Node
+	for height := t.Root.Height; height > 0; height-- {
+		n, err := t.node(r, height)
+		if err != nil {
+			return nil, err
+		}
+		it := &n.items[n.floor(key)]
+		if height > 1 {
+			if r, err = it.child(); err != nil {
+				return nil, err
+			}
+		} else if string(it.key) == key {
+			return it, nil
+		}
+	}
+	return nil, nil
+}
+
+// Version returns a key's version without reading its value.
+func (t Tree) Version(key string) (ledger.Version, error) {
+	it, err := t.find(key)
+	if it == nil {
+		return ledger.Absent, err
+	}
+	v, _, _, err := it.value()
+	return v, err
+}
+
+// Get returns a key's entry, which may be absent. The value is the caller's.
+func (t Tree) Get(key string) (ledger.Entry, error) {
+	it, err := t.find(key)
+	if it == nil {
+		return ledger.Entry{Key: key}, err
+	}
+	return t.entry(*it)
+}
+
+func (t Tree) entry(it item) (ledger.Entry, error) {
+	v, inline, r, err := it.value()
+	e := ledger.Entry{Key: string(it.key), Version: v, Value: bytes.Clone(inline)}
+	if err == nil && inline == nil {
+		e.Value, err = t.blob(valueBlob, r)
+	}
+	return e, err
+}
+
+// Scan yields the entries of r in its order, whatever its Limit, until yield returns false.
+func (t Tree) Scan(r ledger.Range, yield func(ledger.Entry) bool) error {
+	if t.Root.Height == 0 {
+		return nil
+	}
+	_, err := t.scan(t.Root.Node, t.Root.Height, r, yield)
+	return err
+}
+
+func (t Tree) scan(ref Ref, height uint8, r ledger.Range, yield func(ledger.Entry) bool) (more bool, err error) {
+	n, err := t.node(ref, height)
+	if err != nil {
+		return false, err
+	}
+	first, last := n.floor(r.From), len(n.items)-1
+	if r.To != "" {
+		last = n.floor(r.To)
+	}
+	more = true
+	for i := first; i <= last && more && err == nil; i++ {
+		it := n.items[i]
+		if r.Reverse {
+			it = n.items[first+last-i]
+		}
+		if height > 1 {
+			if ref, err = it.child(); err == nil {
+				more, err = t.scan(ref, height-1, r, yield)
+			}
+		} else if string(it.key) >= r.From && (r.To == "" || string(it.key) < r.To) {
+			var e ledger.Entry
+			e, err = t.entry(it)
+			more = err == nil && yield(e)
+		}
+	}
+	return more, err
+}

@@ -1,0 +1,66 @@
+package boltledger
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// The side files of a ledger are named by adding these to its path.
+const (
+	lockSuffix  = ".lock"  // locked by the process that has the turn
+	queueSuffix = ".queue" // locked by the process that is next
+	usersSuffix = ".users" // locked, shared, by every open Store
+	sealSuffix  = ".seal"  // the checksum of the freelist
+	tempSuffix  = ".tmp"   // a ledger being created or compacted
+)
+
+// queuePatience is how long a process that is next may leave a free lock untaken
+// before others pass it. It may have been suspended.
+const queuePatience = 250 * time.Millisecond
+
+// lock is a fair lock between processes. A process takes the queue, then the
+// lock, then frees the queue. So a holder can see that another is waiting, and
+// cannot let go and take the lock again ahead of it. The system frees both when
+// a process dies.
+type lock struct {
+	held, queue *flock.Flock
+	timeout     time.Duration
+}
+
+// acquire polls, because a blocked flock cannot be given up. It stops if cancel is closed.
+func (l *lock) acquire(cancel <-chan struct{}) error {
+	defer func() { _ = l.queue.Unlock() }() // fails only for a bad descriptor
+	for start := time.Now(); ; {
+		waited := time.Since(start)
+		next, err := l.queue.TryLock()
+		if err != nil {
+			return err
+		}
+		if next || waited > min(queuePatience, l.timeout/2) {
+			if ok, err := l.held.TryLock(); ok || err != nil {
+				return err
+			}
+		}
+		if waited > l.timeout {
+			return fmt.Errorf("another process has held %s for over %v: it is suspended, "+
+				"stuck on its disk, or backing up, verifying or compacting a large ledger", l.held.Path(), l.timeout)
+		}
+		select {
+		case <-cancel:
+			return errClosed
+		case <-time.After(100*time.Microsecond + rand.N(min(waited/16, 4*time.Millisecond)+1)):
+		}
+	}
+}
+
+func (l *lock) release() error { return l.held.Unlock() }
+
+// wanted reports whether another process is waiting, or may be.
+func (l *lock) wanted() bool {
+	free, err := l.queue.TryLock()
+	return errors.Join(err, l.queue.Unlock()) != nil || !free
+}

@@ -1,0 +1,143 @@
+package boltledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// tick is how often the process that has the file considers letting go. Its turn
+// lasts at least this long, which spreads the cost of a handover over many commits.
+const tick = 4 * time.Millisecond
+
+var errClosed = errors.New("the ledger is closed")
+
+// turn is one spell of this process having the file. An operation joins the
+// current turn, or starts one.
+type turn struct {
+	ready chan struct{} // closed once the file is open, or err is set
+	err   error
+	idle  chan struct{} // closed once the turn takes no more users and has none
+	done  chan struct{} // closed once the file and the lock are let go
+
+	// Guarded by Store.mu.
+	users int
+	used  bool // since the last tick
+}
+
+// chore is use for an operation that takes long.
+func (s *Store) chore(ctx context.Context, do func() error) error {
+	return s.use(ctx, func() error {
+		s.chores.Add(1)
+		defer s.chores.Add(-1)
+		return do()
+	})
+}
+
+// use calls do while this process has the file.
+func (s *Store) use(ctx context.Context, do func() error) error {
+	t, err := s.join()
+	if err != nil {
+		return err
+	}
+	defer s.leave(t)
+	select {
+	case <-t.ready:
+	case <-ctx.Done():
+		return fmt.Errorf("gave up waiting for a turn at the file, which another process may hold: %w", ctx.Err())
+	}
+	if t.err != nil {
+		return t.err
+	}
+	err = do()
+	if s.file.inDoubt() {
+		s.end(t) // the next turn opens the file afresh
+	}
+	return err
+}
+
+func (s *Store) join() (*turn, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	select {
+	case <-s.closed:
+		return nil, errClosed
+	default:
+	}
+	if s.turn == nil {
+		previous := s.last
+		t := &turn{ready: make(chan struct{}), idle: make(chan struct{}), done: make(chan struct{})}
+		s.turn, s.last = t, t
+		go s.serve(t, previous)
+	} else {
+		s.turn.used = true
+	}
+	s.turn.users++
+	return s.turn, nil
+}
+
+func (s *Store) leave(t *turn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t.users--; t.users == 0 && s.turn != t {
+		close(t.idle)
+	}
+}
+
+// end makes later operations wait for another turn.
+func (s *Store) end(t *turn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.turn == t {
+		if s.turn = nil; t.users == 0 {
+			close(t.idle)
+		}
+	}
+}
+
+// serve runs a turn from beginning to end. Close waits for the last one.
+func (s *Store) serve(t, previous *turn) {
+	defer close(t.done)
+	if previous != nil {
+		<-previous.done
+	}
+	if t.err = s.take(); t.err != nil {
+		s.end(t)
+		close(t.ready)
+		return
+	}
+	close(t.ready)
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			if s.shouldEnd(t) {
+				s.end(t)
+			}
+		case <-t.idle:
+			s.releaseErr = errors.Join(s.file.close(), s.lock.release())
+			return
+		}
+	}
+}
+
+func (s *Store) take() error {
+	if err := s.lock.acquire(s.closed); err != nil {
+		return err
+	}
+	if err := s.file.open(); err != nil {
+		return errors.Join(err, s.lock.release())
+	}
+	return nil
+}
+
+func (s *Store) shouldEnd(t *turn) bool {
+	s.mu.Lock()
+	idle := t.users == 0 && !t.used
+	t.used = false
+	s.mu.Unlock()
+	// Ending the turn in a chore would stall this process too, and free the file no sooner.
+	return idle || s.chores.Load() == 0 && s.lock.wanted()
+}
