@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"go.etcd.io/bbolt"
 
 	"example.com/execlayer/internal/batch"
 	"example.com/execlayer/internal/storecheck"
@@ -53,6 +54,7 @@ type options struct {
 	mustExist   bool
 	lockTimeout time.Duration
 	logLimit    uint64
+	commitTx    func(*bbolt.Tx) error // tests make it fail or stall
 }
 
 // MustExist makes a missing file an error that matches [fs.ErrNotExist], so that
@@ -66,7 +68,7 @@ func LockTimeout(d time.Duration) Option { return func(o *options) { o.lockTimeo
 // Open opens the ledger at path, or creates it with mode 0600. The directory must
 // exist, on a local disk; Open keeps a few small files there whose names start with the ledger's.
 func Open(path string, opts ...Option) (*Store, error) {
-	o := options{lockTimeout: 10 * time.Second, logLimit: logLimit}
+	o := options{lockTimeout: 10 * time.Second, logLimit: logLimit, commitTx: (*bbolt.Tx).Commit}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -75,7 +77,7 @@ func Open(path string, opts ...Option) (*Store, error) {
 		return nil, fmt.Errorf("ledger: %w", err)
 	}
 	s := &Store{
-		file:   file{path: path, sealPath: path + sealSuffix, logLimit: o.logLimit},
+		file:   file{path: path, sealPath: path + sealSuffix, logLimit: o.logLimit, commitTx: o.commitTx},
 		lock:   lock{held: flock.New(path + lockSuffix), queue: flock.New(path + queueSuffix), timeout: o.lockTimeout},
 		users:  flock.New(path + usersSuffix),
 		closed: make(chan struct{}),

@@ -150,7 +150,7 @@ func (f *file) write(s *pages.Snapshot, u update, publish func() error) error {
 	if err := u.inspect(s); err != nil {
 		return err
 	}
-	err := f.writer.apply(u)
+	err := f.writer.apply(u, f.commitTx)
 	if err != nil && !f.writer.panicked {
 		// A commit takes effect with its meta page, which a full disk never reaches.
 		if _, changed := f.current(); changed == nil {

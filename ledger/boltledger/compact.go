@@ -29,7 +29,7 @@ func (f *file) compact(ctx context.Context, progress Progress) error {
 		return err
 	}
 	old := f.view.head
-	next := &file{path: f.path + tempSuffix} // with no log, every commit is a checkpoint
+	next := &file{path: f.path + tempSuffix, commitTx: f.commitTx} // with no log, every commit is a checkpoint
 	defer os.Remove(next.path)
 	if err := initialize(next.path, head{Ledger: old.Ledger, Version: old.Version, Checkpoints: old.Checkpoints + 1}); err != nil {
 		return err
@@ -40,8 +40,12 @@ func (f *file) compact(ctx context.Context, progress Progress) error {
 	if err := errors.Join(f.copyEntries(ctx, next, progress), next.close()); err != nil {
 		return err
 	}
+	info, err := f.fd.Stat()
+	if err != nil {
+		return err
+	}
 	// An operator who compacts as root must not lock the application out.
-	if err := errors.Join(copyOwner(next.path, f.info), os.Chmod(next.path, f.info.Mode().Perm())); err != nil {
+	if err := errors.Join(copyOwner(next.path, info), os.Chmod(next.path, info.Mode().Perm())); err != nil {
 		return err
 	}
 	return f.replaceWith(next.path)

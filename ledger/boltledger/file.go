@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync"
 
+	"go.etcd.io/bbolt"
+
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/boltledger/internal/pages"
 )
@@ -17,6 +19,7 @@ type file struct {
 	path     string
 	sealPath string // where the freelist's checksum is kept; empty: nowhere
 	logLimit uint64
+	commitTx func(*bbolt.Tx) error
 
 	// writing is held for a whole commit. Its holder may read all that mu guards.
 	writing sync.Mutex
@@ -40,19 +43,18 @@ func (f *file) open() error {
 	if err != nil {
 		return missing(err)
 	}
-	f.fd = fd
+	doubt := f.doubt
+	f.fd, f.doubt = fd, nil
 	if f.info, err = fd.Stat(); err == nil {
 		err = f.refresh()
 	}
-	if err == nil && f.doubt != nil {
+	if err == nil && doubt != nil {
 		// The failed commit may be visible and yet not on the disk. One that
 		// succeeds on top of it makes whatever is visible durable.
-		f.doubt = nil
-		if err = f.commit(nil, f.view.head.Version); err != nil {
-			f.doubt = err
-		}
+		err = f.commit(nil, f.view.head.Version)
 	}
 	if err != nil {
+		f.doubt = doubt
 		return errors.Join(err, f.close())
 	}
 	return nil

@@ -21,7 +21,6 @@ import (
 // writer is bbolt, which is opened only to write.
 type writer struct {
 	db       *bbolt.DB
-	commit   func(*bbolt.Tx) error
 	panicked bool
 	wedged   bool // a panic left bbolt's locks held, so Close would never return
 }
@@ -47,7 +46,7 @@ func openBolt(path string) (*writer, error) {
 	if runtime.GOOS != "windows" && bits.UintSize == 64 {
 		opts.InitialMmapSize = 1 << 30
 	}
-	w := &writer{commit: (*bbolt.Tx).Commit}
+	w := &writer{}
 	err := w.guard(func() (err error) {
 		w.db, err = bbolt.Open(path, 0o600, opts)
 		return err
@@ -99,7 +98,7 @@ func (u update) inspect(s *pages.Snapshot) error {
 	return s.InspectFreelist()
 }
 
-func (w *writer) apply(u update) error {
+func (w *writer) apply(u update, commit func(*bbolt.Tx) error) error {
 	return w.guard(func() error {
 		w.wedged = true
 		tx, err := w.db.Begin(true)
@@ -126,7 +125,7 @@ func (w *writer) apply(u update) error {
 		if err != nil {
 			return err
 		}
-		return w.commit(tx)
+		return commit(tx)
 	})
 }
 
@@ -162,13 +161,25 @@ func (f *file) openWriter(s *pages.Snapshot) error {
 	if err != nil {
 		return err
 	}
-	if got, _ := os.ReadFile(f.sealPath); !bytes.Equal(got, want) {
+	got, _ := os.ReadFile(f.sealPath)
+	sealed := bytes.Equal(got, want)
+	if !sealed {
 		if err := s.Audit(); err != nil {
 			return err
 		}
 	}
-	f.writer, err = openBolt(f.path)
-	return err
+	w, err := openBolt(f.path)
+	if err != nil {
+		return err
+	}
+	if !sealed {
+		// The last writer may have died before its last sync, and the pages that its commit freed are about to be reused.
+		if err := w.db.Sync(); err != nil {
+			return errors.Join(err, w.db.Close())
+		}
+	}
+	f.writer = w
+	return nil
 }
 
 func (f *file) closeWriter() error {
