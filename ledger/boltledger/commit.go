@@ -12,8 +12,11 @@ import (
 )
 
 const (
-	// logLimit bounds the log, and so the work of opening a ledger and the pause of a checkpoint.
-	logLimit = 512 << 10
+	// logLimit bounds the log's bytes, and so the work of opening a ledger and the pause of a checkpoint.
+	logLimit = 1 << 20
+	// logCommits empties the log sooner when commits are small, as a lone caller's are.
+	// A checkpoint then costs them little each, and a short log saves each a page or two.
+	logCommits = 256
 	// batchLimit bounds the bytes of the swaps that share a commit.
 	batchLimit = 16 << 20
 )
@@ -109,7 +112,7 @@ func (f *file) commit(entries []ledger.Entry, version ledger.Version) error {
 	for _, e := range entries {
 		size += len(e.Key) + len(e.Value) + 8 // about what the lengths and the version take
 	}
-	if h.Log.Size+uint64(size) >= f.logLimit {
+	if h.Log.Size+uint64(size) >= f.logLimit || h.Log.Commits >= logCommits {
 		return f.checkpoint(s, h, entries)
 	}
 	record := make([]byte, 0, size)
@@ -122,7 +125,10 @@ func (f *file) commit(entries []ledger.Entry, version ledger.Version) error {
 func (f *file) appendLog(s *pages.Snapshot, h head, record []byte) error {
 	writes := tree.AppendChunks(nil, h.Log.Chunks, record)
 	h.TxID++
-	h.Log = logExtent{h.Log.Chunks + uint64(len(writes)), h.Log.Size + uint64(len(record)), tree.Sum(h.Log.Sum, record)}
+	h.Log.Commits++
+	h.Log.Chunks += uint64(len(writes))
+	h.Log.Size += uint64(len(record))
+	h.Log.Sum = tree.Sum(h.Log.Sum, record)
 	return f.write(s, update{head: h, bucket: logBucket, writes: writes}, func() error {
 		f.view.head = h
 		return tree.ReadEntries(record, f.view.log.Put)

@@ -38,7 +38,7 @@ type head struct {
 	Log         logExtent
 }
 
-type logExtent struct{ Chunks, Size, Sum uint64 }
+type logExtent struct{ Commits, Chunks, Size, Sum uint64 }
 
 func (h head) encode() []byte {
 	b, _ := binary.Append(nil, binary.BigEndian, &h) // fails only for a type of no fixed size

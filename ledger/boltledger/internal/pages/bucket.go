@@ -3,6 +3,7 @@ package pages
 import (
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 )
 
@@ -13,20 +14,32 @@ const maxDepth = 16
 type Bucket struct {
 	snapshot *Snapshot
 	root     uint64
-	inline   page                   // the only leaf, if root is zero
-	branches []atomic.Pointer[page] // by id; nil if not cached
+	inline   page   // the only leaf, if root is zero
+	cache    *cache // may be nil
+}
+
+type cache struct {
+	branches [2048]atomic.Pointer[page] // by id
+	buffers  sync.Pool
 }
 
 // Cached returns b with a bounded cache of its branch pages.
 func (b Bucket) Cached() Bucket {
-	b.branches = make([]atomic.Pointer[page], 1024)
+	b.cache = &cache{buffers: sync.Pool{New: func() any { return new([Size]byte) }}}
 	return b
 }
 
 // Read appends to dst the values of n consecutive keys, which must all exist.
 // It vouches for their place in the file, not for their bytes.
 func (b Bucket) Read(dst []byte, first uint64, n int) ([]byte, error) {
-	buf := make(page, Size)
+	var buf page
+	if b.cache != nil {
+		kept := b.cache.buffers.Get().(*[Size]byte)
+		defer b.cache.buffers.Put(kept)
+		buf = kept[:]
+	} else if b.inline == nil {
+		buf = make(page, Size)
+	}
 	for key, end := first, first+uint64(n); key < end; {
 		l := b.top()
 		p, err := b.follow(l, buf)
@@ -68,8 +81,8 @@ func (b Bucket) follow(l link, buf page) (page, error) {
 
 func (b Bucket) load(id uint64, buf page) (page, error) {
 	var slot *atomic.Pointer[page]
-	if b.branches != nil {
-		slot = &b.branches[id%uint64(len(b.branches))]
+	if b.cache != nil {
+		slot = &b.cache.branches[id%uint64(len(b.cache.branches))]
 		if p := slot.Load(); p != nil && p.id() == id {
 			return *p, nil
 		}
@@ -118,7 +131,11 @@ func (w *walk) inspect(l link, puts, deletes []uint64, first, last bool) error {
 	if err != nil || p.leaf() {
 		return err
 	}
-	for i := range p.count() {
+	i := 0
+	if len(puts) > 0 && len(deletes) == 0 && !first {
+		i = p.floor(puts[0]) // an append goes straight to the last child
+	}
+	for ; i < p.count(); i++ {
 		c := l.child(p, i)
 		put, del := upTo(puts, c.last), upTo(deletes, c.last)
 		final := i == p.count()-1

@@ -41,21 +41,25 @@ func (p page) wellFormed(id uint64, elementFlags uint32) bool {
 	if end > uint64(len(p)) {
 		return false
 	}
+	var previous uint64
 	for i := range p.count() {
 		start, key, value := p.extent(i)
-		end += key + value
-		switch {
-		case start+key+value != end || end > uint64(len(p)):
+		if start != end || p.leaf() && u32(p[headerSize+i*elementSize:]) != elementFlags {
 			return false
-		case p.leaf() && u32(p[headerSize+i*elementSize:]) != elementFlags:
+		}
+		if end += key + value; end > uint64(len(p)) {
 			return false
-		case elementFlags == bucketFlag:
+		}
+		if elementFlags == bucketFlag {
 			if value < bucketHeaderSize {
 				return false
 			}
-		case key != keySize || i > 0 && p.key(i-1) >= p.key(i):
+			continue
+		}
+		if key != keySize || i > 0 && binary.BigEndian.Uint64(p[start:]) <= previous {
 			return false
 		}
+		previous = binary.BigEndian.Uint64(p[start:])
 	}
 	return true
 }

@@ -59,9 +59,9 @@ func (e *edit) update(r Ref, height uint8, low []byte, entries []ledger.Entry) (
 	}
 	var items []item
 	if height == 1 {
-		items, err = e.updateLeaf(old.items, entries)
+		items, err = e.updateLeaf(old.items(), entries)
 	} else {
-		items, err = e.updateBranch(old.items, height, low, entries)
+		items, err = e.updateBranch(old.items(), height, low, entries)
 	}
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ package tree
 
 import (
 	"bytes"
+	"math"
 	"slices"
 	"sort"
 	"sync/atomic"
@@ -30,7 +31,7 @@ type Chunks interface {
 }
 
 // Cache keeps some checked nodes. They are found by checksum, so it never goes stale.
-type Cache [4096]atomic.Pointer[node]
+type Cache [8192]atomic.Pointer[node]
 
 // Tree reads one state of a tree. It is safe for concurrent use.
 type Tree struct {
@@ -39,14 +40,32 @@ type Tree struct {
 	Cache  *Cache
 }
 
+// node is kept as it is stored, which leaves the garbage collector nothing to scan.
 type node struct {
-	ref   Ref
-	items []item // never empty
+	ref    Ref
+	data   []byte
+	starts []uint16 // of each item in data
+}
+
+func (n *node) item(i int) item {
+	d := decoder{rest: n.data[n.starts[i]:]}
+	return item{key: d.field(), body: d.field()}
+}
+
+func (n *node) items() []item {
+	items := make([]item, len(n.starts))
+	for i := range items {
+		items[i] = n.item(i)
+	}
+	return items
 }
 
 // floor returns the last item whose key is at most key, or else the first.
 func (n *node) floor(key string) int {
-	return max(0, sort.Search(len(n.items), func(i int) bool { return string(n.items[i].key) > key })-1)
+	return max(0, sort.Search(len(n.starts), func(i int) bool {
+		d := decoder{rest: n.data[n.starts[i]:]}
+		return string(d.field()) > key
+	})-1)
 }
 
 func (t Tree) blob(k kind, r Ref) ([]byte, error) {
@@ -67,42 +86,39 @@ func (t Tree) node(r Ref, height uint8) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	items, d := make([]item, 0, 128), decoder{rest: b}
-	for len(items) == 0 || len(d.rest) > 0 {
-		items = append(items, item{key: d.field(), body: d.field()})
+	starts, d := make([]uint16, 0, 128), decoder{rest: b, bad: len(b) > math.MaxUint16}
+	for len(starts) == 0 || len(d.rest) > 0 {
+		starts = append(starts, uint16(len(b)-len(d.rest)))
+		_, _ = d.field(), d.field()
 	}
 	if d.bad {
 		return nil, d.err()
 	}
-	n := &node{ref: r, items: slices.Clone(items)}
+	n := &node{ref: r, data: b, starts: slices.Clone(starts)}
 	t.slot(r).Store(n)
 	return n, nil
 }
 
-// find returns the leaf item for key, or nil.
-func (t Tree) find(key string) (*item, error) {
+// find returns the leaf item for key, if there is one.
+func (t Tree) find(key string) (it item, found bool, err error) {
 	r := t.Root.Node
-	for height := t.Root.Height; height > 0; height-- {
-		n, err := t.node(r, height)
-		if err != nil {
-			return nil, err
+	for height := t.Root.Height; height > 0 && err == nil; height-- {
+		var n *node
+		if n, err = t.node(r, height); err != nil {
+			break
 		}
-		it := &n.items[n.floor(key)]
-		if height > 1 {
-			if r, err = it.child(); err != nil {
-				return nil, err
-			}
-		} else if string(it.key) == key {
-			return it, nil
+		if it = n.item(n.floor(key)); height == 1 {
+			return it, string(it.key) == key, nil
 		}
+		r, err = it.child()
 	}
-	return nil, nil
+	return item{}, false, err
 }
 
 // Version returns a key's version without reading its value.
 func (t Tree) Version(key string) (ledger.Version, error) {
-	it, err := t.find(key)
-	if it == nil {
+	it, found, err := t.find(key)
+	if !found {
 		return ledger.Absent, err
 	}
 	v, _, _, err := it.value()
@@ -111,11 +127,11 @@ func (t Tree) Version(key string) (ledger.Version, error) {
 
 // Get returns a key's entry, which may be absent. The value is the caller's.
 func (t Tree) Get(key string) (ledger.Entry, error) {
-	it, err := t.find(key)
-	if it == nil {
+	it, found, err := t.find(key)
+	if !found {
 		return ledger.Entry{Key: key}, err
 	}
-	return t.entry(*it)
+	return t.entry(it)
 }
 
 func (t Tree) entry(it item) (ledger.Entry, error) {
@@ -141,15 +157,15 @@ func (t Tree) scan(ref Ref, height uint8, r ledger.Range, yield func(ledger.Entr
 	if err != nil {
 		return false, err
 	}
-	first, last := n.floor(r.From), len(n.items)-1
+	first, last := n.floor(r.From), len(n.starts)-1
 	if r.To != "" {
 		last = n.floor(r.To)
 	}
 	more = true
 	for i := first; i <= last && more && err == nil; i++ {
-		it := n.items[i]
+		it := n.item(i)
 		if r.Reverse {
-			it = n.items[first+last-i]
+			it = n.item(first + last - i)
 		}
 		if height > 1 {
 			if ref, err = it.child(); err == nil {
