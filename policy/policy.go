@@ -29,9 +29,9 @@ const (
 
 // Actor is who a call is made for. The application sets it, never the model.
 type Actor struct {
-	ID     string
-	Tenant string // empty: an operator who spans all tenants
-	Roles  []string
+	ID     string   `json:"id" wire:"1"`
+	Tenant string   `json:"tenant,omitempty" wire:"2"` // empty: an operator who spans all tenants
+	Roles  []string `json:"roles,omitempty" wire:"3"`
 }
 
 // Call is what a policy decides on.

@@ -1,0 +1,162 @@
+package machine
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/policy"
+)
+
+func (r *Record) approved() bool { return r.Approval != nil && !r.Approval.Expires.IsZero() }
+
+// cleared reports whether an attempt has all the approval that d calls for. If
+// not, it asks for approval or, in doubt, stops the sending.
+func (t *turn) cleared(d policy.Decision) bool {
+	need := ledger.Approval{Roles: d.Approvers, Needed: max(1, d.Approvals)}
+	reason := d.Reason
+	switch {
+	case t.Undoes != "":
+		return true
+	case d.Level == policy.RequireApproval:
+	case t.Distrust != nil:
+		need, reason = *t.Distrust, "an earlier request for it was rejected"
+	case t.Terms.Irreversible && t.Terms.Dedupes == 0 && !d.AllowIrreversible:
+		reason = "it cannot be reversed"
+	default:
+		return true
+	}
+	if t.approved() {
+		need.Approvers = t.standing(need.Roles)
+		if len(need.Approvers) >= need.Needed {
+			return true
+		}
+	}
+	if t.State == ledger.Unknown {
+		t.forbid(d.Rule, "sending it again would need an approval that it does not have")
+		return false
+	}
+	t.Approvals++
+	need.ID = derive("approval", t.ID, strconv.Itoa(t.Approvals)).String()
+	t.State, t.Approval, t.Reason = ledger.AwaitingApproval, &need, Brief(reason)
+	t.Attended = time.Time{}
+	t.log(ledger.Event{Kind: ledger.EventApprovalRequested, Rule: d.Rule, Detail: need.ID})
+	return false
+}
+
+// standing returns the agreements so far that are unexpired and come from one of roles.
+func (t *turn) standing(roles []string) []ledger.Approver {
+	return slices.DeleteFunc(slices.Clone(t.Approval.Approvers), func(a ledger.Approver) bool {
+		return !qualifies(a.Actor, roles) || t.passed(a.Time.Add(t.Terms.Expiry))
+	})
+}
+
+func qualifies(a policy.Actor, roles []string) bool {
+	return len(roles) == 0 || slices.ContainsFunc(a.Roles, func(role string) bool { return slices.Contains(roles, role) })
+}
+
+// Approve is one person's agreement.
+type Approve struct{ Order }
+
+func (e Approve) apply(t *turn) error {
+	if err := e.check(t, ledger.AwaitingApproval); err != nil {
+		return err
+	}
+	a := *t.Approval
+	a.Approvers = t.standing(a.Roles)
+	switch {
+	case e.By.ID == t.Actor.ID, e.By.ID == t.Asker():
+		return fmt.Errorf("%w: the requester cannot approve; ask someone else", ErrForbidden)
+	case !qualifies(e.By, a.Roles):
+		return fmt.Errorf("%w: an approver needs one of these roles: %s", ErrForbidden, strings.Join(a.Roles, ", "))
+	case slices.ContainsFunc(a.Approvers, func(v ledger.Approver) bool { return v.Actor.ID == e.By.ID }):
+		return fmt.Errorf("%w: you have already approved, and it needs %d different people", ErrForbidden, a.Needed)
+	}
+	a.Approvers = append(a.Approvers, ledger.Approver{Actor: e.By, Time: t.stamp(), Note: Brief(e.Note)})
+	if len(a.Approvers) >= a.Needed {
+		a.Expires = a.Approvers[0].Time.Add(t.Terms.Expiry)
+		t.Distrust, t.Recheck = nil, true
+		t.accept()
+	}
+	t.Approval = &a
+	e.log(t, ledger.EventApproved)
+	return nil
+}
+
+// Reject stops a round that has had no effect.
+type Reject struct{ Order }
+
+func (e Reject) apply(t *turn) error {
+	if err := e.check(t, ledger.Draft, ledger.AwaitingApproval, ledger.Due); err != nil {
+		return err
+	}
+	if t.Tool == TransactionTool {
+		return fmt.Errorf("%w: a transaction cannot be rejected; its rollback is under way", ErrStale)
+	}
+	if t.Approval != nil {
+		t.Distrust = &ledger.Approval{Roles: t.Approval.Roles, Needed: t.Approval.Needed}
+	} else if t.Distrust == nil {
+		t.Distrust = &ledger.Approval{Needed: 1}
+	}
+	t.settle(ledger.Rejected, e.Note)
+	e.log(t, ledger.EventRejected)
+	return nil
+}
+
+// Arguments are a round's arguments as stored.
+type Arguments struct {
+	Payload   `wire:"1"`
+	Digest    Digest `wire:"2"`
+	SecretSum Digest `wire:"3"`
+}
+
+// Arguments returns r's arguments.
+func (r *Record) Arguments() Arguments {
+	return Arguments{Payload{r.Args, r.SealedArgs}, r.Digest, r.SecretSum}
+}
+
+func (t *turn) setArgs(a Arguments) {
+	t.Args, t.SealedArgs, t.Digest, t.SecretSum = a.Shown, a.Sealed, a.Digest, a.SecretSum
+}
+
+// Submission is what a draft goes back to if its submission does not pass.
+type Submission struct {
+	Actor     policy.Actor `wire:"1"`
+	Args      Arguments    `wire:"2"`
+	Unchecked bool         `wire:"3"` // the edit was made where the tool's schema is not known
+}
+
+// Submit makes a person the requester of a draft.
+type Submit struct {
+	Order
+	Edit *Arguments // nil: unedited. With a zero Digest, the worker has yet to check it
+}
+
+func (e Submit) apply(t *turn) error {
+	if err := e.check(t, ledger.Draft); err != nil {
+		return err
+	}
+	event := ledger.Event{Kind: ledger.EventSubmitted, Actor: e.By.ID}
+	t.Submission = &Submission{Actor: t.Actor, Args: t.Arguments()}
+	t.Drafter, t.DraftDigest, t.Recheck = t.Actor.ID, t.Digest, true
+	t.Actor = policy.Actor{ID: e.By.ID, Tenant: t.Actor.Tenant, Roles: e.By.Roles}
+	if e.Edit != nil {
+		event.Args = t.Args
+		t.setArgs(*e.Edit)
+		t.Submission.Unchecked = e.Edit.Digest == Digest{}
+	}
+	t.accept()
+	t.log(event)
+	return nil
+}
+
+// unsubmit makes a submitted draft a draft again, as it was.
+func (t *turn) unsubmit(reason string) {
+	t.Actor = t.Submission.Actor
+	t.setArgs(t.Submission.Args)
+	t.State, t.Reason, t.Submission = ledger.Draft, Brief(reason), nil
+	t.Drafter, t.DraftDigest, t.Recheck = "", Digest{}, false
+}

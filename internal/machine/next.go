@@ -1,0 +1,163 @@
+package machine
+
+import (
+	"hash/fnv"
+	"time"
+
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/retry"
+)
+
+// next is the table of what a session may do with a record.
+func (t *turn) next() Action {
+	s, status := t.s, t.Status(t.now)
+	inDoubt := t.State == ledger.Unknown || t.overran(t.now)
+	sendAt := later(t.NotBefore, t.Latest)
+	do := Rest
+	switch {
+	case s.Caller != nil && !t.Matches(s.Caller.Digest):
+		return Action{Do: Rest, Status: Replaced}
+	case t.claimed:
+		do = Run
+	case !s.Drives, s.Stop, t.postponed, !t.working(), t.Tool == TransactionTool:
+	case s.Caller == nil && t.now.Before(t.Attended):
+
+	// In doubt, look first.
+	case inDoubt && t.Terms.Lookup && s.Looked != t.Serial:
+		do = Look
+
+	// One attempt at a time.
+	case t.State == ledger.Running:
+		if s.Caller != nil && s.Caller.Left == "" && !inDoubt {
+			do = Watch
+		}
+
+	// Send again only on proof that it is safe.
+	case s.NoSend, s.Sent >= t.Terms.Attempts:
+	case inDoubt && (t.Barred && s.Caller == nil || !later(t.now, sendAt).Before(t.resendUntil())):
+	case !t.now.Before(sendAt):
+		do = Send
+	case s.Caller != nil && sendAt.Sub(t.now) <= t.Terms.Max:
+		return Action{Do: Wait, Until: sendAt, Status: status}
+	}
+	if do != Rest {
+		return Action{Do: do, Status: status}
+	}
+	if s.Drives && s.Caller == nil && !s.Stop && t.passed(t.workAt()) {
+		t.backOff(time.Time{}) // the worker found nothing to do, and must not spin
+	}
+	return Action{Do: Rest, Until: t.newsAt(), Status: status}
+}
+
+// working reports whether the round has been accepted and has not ended.
+func (r *Record) working() bool {
+	return !r.Closed && (r.State == ledger.Due || r.State == ledger.Running || r.State == ledger.Unknown)
+}
+
+// overran reports whether an attempt is still running past its deadline.
+func (r *Record) overran(now time.Time) bool {
+	return r.State == ledger.Running && r.Token != 0 && !now.Before(r.Deadline)
+}
+
+// expires returns when the request, or its approval, stops being good; zero is never.
+func (r *Record) expires() time.Time {
+	if r.Terms.Expiry == 0 {
+		return time.Time{}
+	}
+	end := r.Asked.Add(r.Terms.Expiry)
+	if r.approved() {
+		end = sooner(end, r.Approval.Expires)
+	}
+	return end
+}
+
+// resendUntil returns the time before which a send in doubt is harmless and
+// still wanted. It is zero if there is none.
+func (r *Record) resendUntil() time.Time {
+	switch k := r.Terms; {
+	case k.Idempotent:
+		return r.expires()
+	case k.Dedupes > 0:
+		// The attempt must end, and its request land, while the service still knows the key.
+		lastStart := r.FirstSent.Add(k.Dedupes).Add(-max(k.LookupLag, k.Timeout)).Add(-k.Timeout)
+		return sooner(lastStart.Add(1), r.expires())
+	}
+	return time.Time{}
+}
+
+// mayResend reports whether the worker could still send r, in doubt, at or after from.
+func (r *Record) mayResend(from time.Time) bool {
+	return !r.Barred && later(from, r.NotBefore).Before(r.resendUntil())
+}
+
+// ended returns the latest that any attempt ended. With no end recorded, that
+// is when its owner, wherever it is, must have given up.
+func (r *Record) ended() time.Time {
+	if r.Token == 0 {
+		return r.Ended
+	}
+	return later(r.Ended, later(r.Deadline, r.Lease))
+}
+
+// visibleAt returns when a lookup would see the effect of every attempt so far.
+func (r *Record) visibleAt() time.Time { return r.ended().Add(r.Terms.LookupLag) }
+
+// absenceCounts reports whether "not found" can ever prove that nothing happened.
+func (r *Record) absenceCounts() bool { return r.Terms.LookupLag > 0 && !r.Terms.Irreversible }
+
+// workAt returns when a worker that has the tool can do something for r; zero is never.
+func (r *Record) workAt() time.Time {
+	at := later(r.Revisit, r.Attended)
+	switch {
+	case !r.working(), r.State == ledger.Running:
+		return time.Time{}
+	case r.Aborted, r.State == ledger.Unknown && r.Terms.Lookup:
+		return at
+	case r.State == ledger.Due, r.mayResend(later(at, r.Latest)):
+		return later(at, r.NotBefore)
+	}
+	return time.Time{}
+}
+
+// newsAt returns when a caller might as well come back; zero if nobody can say.
+func (t *turn) newsAt() time.Time {
+	switch {
+	case !t.until.IsZero():
+		return t.until
+	case t.State == ledger.Running && !t.overran(t.now):
+		return t.Lease
+	case t.State == ledger.Unknown && t.absenceCounts() && !t.mayResend(t.now) && t.now.Before(t.visibleAt()):
+		return t.visibleAt()
+	case t.workAt().IsZero():
+		return time.Time{}
+	}
+	return later(t.workAt(), t.Latest)
+}
+
+// steadyVisits is how often work is put off by the tool's retry policy alone.
+// After that the waits grow with the round's age, so that a record which nobody
+// settles costs about a hundred visits in its first month, not thousands a day.
+const steadyVisits = 20
+
+// backOff sets when the worker comes back: no later than by, if that is set,
+// nor than the moment that something new becomes possible.
+func (t *turn) backOff(by time.Time) {
+	t.Visits++
+	wait := t.backoff(t.Visits)
+	if t.Visits > steadyVisits {
+		wait = max(wait, t.stamp().Sub(t.Asked)/8)
+	}
+	t.Revisit, t.Change.Dirty = t.stamp().Add(wait), true
+	for _, at := range []time.Time{by, t.NotBefore, t.visibleAt()} {
+		if at.After(t.stamp()) {
+			t.Revisit = sooner(t.Revisit, at)
+		}
+	}
+}
+
+// backoff returns the wait after the nth failure. Its jitter comes from the ID.
+func (r *Record) backoff(n int) time.Duration {
+	h := fnv.New64a()
+	h.Write([]byte(r.ID))
+	return max(1, retry.Policy{Initial: r.Terms.Initial, Max: r.Terms.Max}.Backoff(n, h.Sum64()))
+}

@@ -1,0 +1,55 @@
+package machine
+
+import (
+	"time"
+
+	"example.com/execlayer/ledger"
+)
+
+// notice makes a notice due when the record has begun to need a person, or has
+// ended with nobody there to be told. A notice is of the present state, so one
+// that is overtaken before delivery merges with the next or lapses.
+func (t *turn) notice(before *Record) {
+	if !t.Terms.Notify {
+		return
+	}
+	waits := t.State == ledger.Draft || t.State == ledger.AwaitingApproval
+	switch {
+	case t.Flag != "" && (before.Flag == "" || t.Alarm != before.Alarm && t.Alarm != ""),
+		waits && (t.State != before.State || t.Approvals != before.Approvals || t.Round != before.Round),
+		t.State.Settled() && t.State != before.State && !t.reported:
+		t.Notices++
+		t.NotifyPending, t.NoticeAt, t.Change.Dirty = true, t.stamp(), true
+	case t.NotifyPending && !t.NeedsPerson() && !t.State.Settled():
+		t.NotifyPending, t.NoticeAt, t.Change.Dirty = false, time.Time{}, true
+	}
+}
+
+// Notifying takes a due notice for delivery. If its deliverer dies, it is due again after Within.
+type Notifying struct{ Within time.Duration }
+
+func (e Notifying) apply(t *turn) error {
+	if !t.passed(t.NoticeAt) {
+		return ErrStale
+	}
+	t.NoticeAt, t.Change.Dirty = t.now.Add(e.Within), true
+	return nil
+}
+
+// Notified is the end of a try at delivering the record's nth notice.
+type Notified struct {
+	Notice    int
+	Delivered bool
+}
+
+func (e Notified) apply(t *turn) error {
+	switch {
+	case !t.NotifyPending || t.Notices != e.Notice:
+	case e.Delivered:
+		t.NotifyPending, t.NoticeAt, t.Notified = false, time.Time{}, t.stamp()
+		t.log(ledger.Event{Kind: ledger.EventNotified})
+	default:
+		t.NoticeAt, t.Change.Dirty = t.stamp().Add(max(time.Second, t.stamp().Sub(t.Updated)/4)), true
+	}
+	return nil
+}

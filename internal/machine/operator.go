@@ -1,0 +1,104 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/policy"
+)
+
+// Why an order is refused. The root package exports these.
+var (
+	ErrStale     = errors.New("execlayer: the record has changed")
+	ErrRunning   = errors.New("execlayer: an attempt may still take effect")
+	ErrForbidden = errors.New("execlayer: forbidden")
+)
+
+// Order is what every action of a person carries.
+type Order struct {
+	Seen ledger.Ref
+	By   policy.Actor
+	Note string
+}
+
+// check verifies that the record is as the person saw it, in one of states if any are given.
+func (o Order) check(t *turn, states ...ledger.State) error {
+	switch {
+	case t.Ref() != o.Seen:
+		return fmt.Errorf("%w since you saw it, and is now %s; read it again", ErrStale, t.State)
+	case len(states) > 0 && !slices.Contains(states, t.State):
+		return fmt.Errorf("%w: it is %s, and this applies only to %v", ErrStale, t.State, states)
+	}
+	return nil
+}
+
+func (o Order) log(t *turn, kind ledger.EventKind) {
+	t.log(ledger.Event{Kind: kind, Actor: o.By.ID, Detail: o.Note})
+}
+
+// MarkSucceeded is outside word that the round had its effect.
+type MarkSucceeded struct {
+	Order
+	Output   Payload
+	RemoteID string
+}
+
+func (e MarkSucceeded) apply(t *turn) error {
+	if _, round, _ := ParseRef(e.Seen); round != t.Round {
+		return e.check(t)
+	}
+	if t.Won == t.Round && (t.Output != nil || e.Output.Shown == nil || t.Erased || t.State != ledger.Succeeded) {
+		return nil
+	}
+	from := t.Record
+	t.succeed(&from, Result{Output: e.Output, RemoteID: e.RemoteID},
+		ledger.Event{Kind: ledger.EventMarkedSucceeded, Actor: e.By.ID, Detail: e.Note})
+	return nil
+}
+
+// MarkFailed is a person's word that the round had no effect.
+type MarkFailed struct{ Order }
+
+func (e MarkFailed) apply(t *turn) error {
+	if err := e.check(t, ledger.Due, ledger.Running, ledger.Unknown); err != nil {
+		return err
+	}
+	quietAt := t.visibleAt()
+	if t.Terms.LookupLag == 0 {
+		quietAt = t.ended().Add(t.Terms.Timeout)
+	}
+	switch {
+	case t.State == ledger.Running:
+		return fmt.Errorf("%w: it is still running; wait for it to end", ErrRunning)
+	case t.State == ledger.Unknown && !t.passed(quietAt):
+		return fmt.Errorf("%w: its request may still be on its way; check the service again after %s",
+			ErrRunning, later(quietAt, t.Latest).Add(time.Second-1).Format(time.RFC3339))
+	}
+	t.settle(ledger.Failed, "a person confirmed that it did not happen")
+	e.log(t, ledger.EventMarkedFailed)
+	return nil
+}
+
+// ClearFlag is a person's word that a finished record has been dealt with.
+type ClearFlag struct{ Order }
+
+func (e ClearFlag) apply(t *turn) error {
+	if err := e.check(t); err != nil {
+		return err
+	}
+	switch {
+	case t.Aborted && t.State == ledger.Unknown && !t.Closed:
+		t.settle(ledger.Unknown, t.Reason)
+		t.Closed = true
+	case !t.Done():
+		return fmt.Errorf("%w: it is %s; settle it, and its flag goes with it", ErrStale, t.State)
+	case t.Alarm == "":
+		return nil
+	}
+	t.Alarm = ""
+	e.log(t, ledger.EventFlagCleared)
+	return nil
+}

@@ -1,0 +1,183 @@
+package machine
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+
+	"example.com/execlayer/ledger"
+)
+
+// Record is a ledger.Record with the bookkeeping that the rules need. Fields
+// with a wire number are the stored format: add to them, never renumber.
+type Record struct {
+	ledger.Record `wire:"1"`
+	Version       ledger.Version // of the stored value; Absent for an intent that does not exist
+	Change        Change         // what the last Step did
+
+	Latest  time.Time `wire:"2"` // the latest time ever stored here
+	Wake    time.Time `wire:"3"` // the earliest of Timers, as last stored
+	Terms   Terms     `wire:"4"`
+	Asked   time.Time `wire:"5"` // Expiry counts from here
+	Settled time.Time `wire:"6"` // Retention counts from here
+
+	// What the arguments mean, and the plain forms of Args and Output, encrypted.
+	Digest       Digest `wire:"7"`
+	KeyDigest    Digest `wire:"8"` // zero for a tool with no key fields
+	SealedArgs   []byte `wire:"9"`
+	SealedOutput []byte `wire:"10"`
+	SecretSum    Digest `wire:"11"` // of the plain arguments' bytes, where Args is masked
+
+	// The claim. Token stays set until its attempt's end is recorded or ceases to matter.
+	Token    uint64    `wire:"12"`
+	Deadline time.Time `wire:"13"`
+	Lease    time.Time `wire:"14"`
+
+	// Doubt. The current attempt's is the state Unknown.
+	Doubted   bool      `wire:"15"` // an attempt before the current one may have applied
+	Spent     bool      `wire:"16"` // an attempt was refused or in doubt, so the key cannot start again
+	Searched  bool      `wire:"17"` // a lookup found nothing, after the lag
+	Barred    bool      `wire:"18"` // a resend was denied
+	FirstSent time.Time `wire:"19"`
+	Ended     time.Time `wire:"20"` // the latest that any finished attempt ended
+
+	// Late news. Serial counts attempts over all rounds.
+	Serial    int `wire:"21"`
+	Disproved int `wire:"22"` // attempts up to this serial were taken not to have applied
+	Won       int `wire:"23"` // the latest round that has a success
+
+	// Pacing.
+	Tries     int       `wire:"24"` // attempts since it last started
+	Visits    int       `wire:"25"` // times that it was put off since then
+	NotBefore time.Time `wire:"26"` // no send until then
+	Revisit   time.Time `wire:"27"` // when the worker comes back
+	Attended  time.Time `wire:"28"` // a caller is presumed to wait until then
+	Overdue   time.Time `wire:"29"`
+
+	// Who knows how it ended.
+	Heard   time.Time `wire:"30"` // when any caller first did
+	Known   bool      `wire:"31"` // the actor who asked does
+	Pinned  []string  `wire:"32"` // requests for which it stays unheard
+	Holds   bool      `wire:"33"` // a retry of it could arrive as another intent
+	HoldEnd time.Time `wire:"34"`
+
+	// Authority.
+	Drafter     string           `wire:"35"` // who asked, once a person has submitted it
+	DraftDigest Digest           `wire:"36"`
+	Submission  *Submission      `wire:"37"` // set from a submission until it has passed its checks
+	Recheck     bool             `wire:"38"` // Validate must run before the next claim
+	Distrust    *ledger.Approval `wire:"39"` // since a rejection: whose approval any round needs
+	Approvals   int              `wire:"40"` // approval requests ever made
+	Charges     []Charge         `wire:"41"`
+	Charged     bool             `wire:"42"` // the counters hold Charges now
+
+	// People.
+	Alarm    ledger.Flag `wire:"43"` // a flag that only a person clears
+	Notices  int         `wire:"44"` // notices ever due
+	NoticeAt time.Time   `wire:"45"` // the next try at the pending one
+
+	// Transactions.
+	Bound    bool    `wire:"46"` // a step whose transaction has not ended
+	Aborted  bool    `wire:"47"`
+	Closed   bool    `wire:"48"` // a person accepted what a rollback left behind
+	Reverses Payload `wire:"49"` // of an undo: its step's output
+}
+
+// Digest is a SHA-256 sum.
+type Digest [32]byte
+
+// Payload is arguments or an output as stored.
+type Payload struct {
+	Shown  json.RawMessage `wire:"1"` // with secrets masked; nil if there is none to give
+	Sealed []byte          `wire:"2"` // the whole, encrypted; nil if Shown hides nothing
+}
+
+// Change is what a step asks its caller to store and announce.
+type Change struct {
+	Dirty  bool
+	Events []ledger.Event
+	Debits []Charge
+	Forced bool // the debits may exceed their limits
+	Refund []Charge
+}
+
+// Exists reports whether the intent has ever been stored.
+func (r *Record) Exists() bool { return r.Round > 0 }
+
+// Done reports whether nothing more is expected to happen in this round.
+func (r *Record) Done() bool { return r.State.Settled() || r.Closed }
+
+// Asker is the actor whose call began this round.
+func (r *Record) Asker() string {
+	if r.DraftDigest != (Digest{}) {
+		return r.Drafter
+	}
+	return r.Actor.ID
+}
+
+// Matches reports whether a call with these arguments repeats this round.
+func (r *Record) Matches(d Digest) bool { return d == r.Digest || d == r.DraftDigest }
+
+// Edited reports whether a person changed what the drafter asked for.
+func (r *Record) Edited() bool { return r.DraftDigest != Digest{} && r.DraftDigest != r.Digest }
+
+// View returns the public form of r as of now.
+func View(r Record, now time.Time) ledger.Record {
+	r, _, _ = Step(r, nil, Session{}, now)
+	v := r.Record
+	if v.Flag == "" && !r.Done() && r.Latest.Sub(now) > clockTolerance {
+		v.Flag = ledger.FlagClock
+	}
+	v.History = slices.Clone(v.History)
+	for i := range v.History {
+		r.label(&v.History[i])
+	}
+	return v
+}
+
+// clockTolerance is how far hosts' clocks may differ before a person is told.
+const clockTolerance = time.Minute
+
+// label fills in what an event in a history does not repeat.
+func (r *Record) label(e *ledger.Event) {
+	e.IntentID, e.Tool, e.Tenant = r.ID, r.Tool, r.Actor.Tenant
+	if e.Attempt > 0 {
+		e.IdempotencyKey = RoundKey(r.ID, e.Round)
+	}
+}
+
+// Terms are what a tool declares, as far as the rules need it. A record keeps
+// the terms that it was sent under, so a process without the tool can judge it.
+type Terms struct {
+	Dedupes      time.Duration `wire:"1"`
+	Idempotent   bool          `wire:"2"`
+	Lookup       bool          `wire:"3"`
+	LookupLag    time.Duration `wire:"4"`
+	Irreversible bool          `wire:"5"`
+	Timeout      time.Duration `wire:"6"`
+	Expiry       time.Duration `wire:"7"` // zero: none
+	Retention    time.Duration `wire:"8"`
+	Attempts     int           `wire:"9"`
+	Initial      time.Duration `wire:"10"`
+	Max          time.Duration `wire:"11"`
+	Notify       bool          `wire:"12"` // the application has a hook
+	SecretArgs   []string      `wire:"13"`
+	SecretOutput []string      `wire:"14"`
+	NoOutput     bool          `wire:"15"` // the output type is struct{}
+}
+
+// tighten returns today's terms, with each guarantee no stronger than it was in t.
+func (t Terms) tighten(today Terms) Terms {
+	today.Dedupes = min(t.Dedupes, today.Dedupes)
+	today.Idempotent = t.Idempotent && today.Idempotent
+	today.Irreversible = t.Irreversible || today.Irreversible
+	today.Timeout = max(t.Timeout, today.Timeout)
+	today.Expiry = min(t.Expiry, today.Expiry)
+	today.Notify = t.Notify || today.Notify
+	if t.LookupLag == 0 || today.LookupLag == 0 {
+		today.LookupLag = 0
+	} else {
+		today.LookupLag = max(t.LookupLag, today.LookupLag)
+	}
+	return today
+}

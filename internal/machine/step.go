@@ -1,0 +1,202 @@
+// Package machine is the one rule book: every change to a record is made here,
+// by pure functions of a record, an event and the time.
+//
+// The rules share four ideas.
+//
+//   - A round is one try at an intent under one key, with one set of arguments.
+//     [Admit] says whether a call joins the stored round or begins another.
+//   - Doubt begins with an attempt that proves nothing, and ends only on proof.
+//     While it lasts, turn.next allows only what cannot cause a second effect.
+//   - An ending is heard once a reply has reported it. Until then a similar call
+//     may be a retry in disguise, and [Holding] stops it.
+//   - Time acts when a record is read (turn.age), so no answer depends on a
+//     worker having run.
+package machine
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/execlayer/ledger"
+)
+
+// An Event is something that happened to an intent, or that someone asks of it.
+type Event interface{ apply(*turn) error }
+
+// Session says who takes a step and what they have done so far. The zero value
+// is an onlooker, such as an operator.
+type Session struct {
+	Terms *Terms        // what the tool declares today; nil where it is not wrapped
+	Lease time.Duration // how long this process is trusted in silence
+
+	Drives bool // it can look up and send
+	NoSend bool // it may only look up
+	Stop   bool // it will start nothing more
+	Sent   int  // attempts that it has made
+	Looked int  // the Serial after which it last looked
+
+	Caller *Caller // nil for the worker
+}
+
+// Caller is the call on whose behalf a step is taken.
+type Caller struct {
+	Actor, Request string
+	Digest         Digest
+	Left           Status // what it was told on leaving; empty while it waits
+}
+
+// Action is what the session does once the step is stored.
+type Action struct {
+	Do     Verb
+	Until  time.Time // for Wait; for Rest, when there may be news, if that is known
+	Status Status    // what is true of the intent now
+}
+
+// Verb is the kind of an Action.
+type Verb int
+
+// The verbs.
+const (
+	Rest  Verb = iota // answer the caller, if any, and stop
+	Send              // authorize an attempt, then step with Claim, Denied or Postponed
+	Run               // the claim is made: run the tool, then step with Returned
+	Look              // run the lookup, then step with Looked
+	Wait              // sleep, then step with nil
+	Watch             // another process is running it: poll, and step with nil
+)
+
+// Step applies the passage of time and then e, which may be nil. If the result's
+// Change is dirty, it must be stored before the action is taken. On an error
+// nothing changes.
+func Step(r Record, e Event, s Session, now time.Time) (Record, Action, error) {
+	t := turn{Record: r, s: s, now: now}
+	t.Change = Change{}
+	if s.Terms != nil && t.Exists() && !t.Done() {
+		t.Terms = t.Terms.tighten(*s.Terms)
+	}
+	t.age()
+	if e != nil {
+		if err := e.apply(&t); err != nil {
+			return r, Action{}, err
+		}
+		t.age()
+	}
+	act := t.next()
+	t.attend(&act)
+	t.flag()
+	t.notice(&r)
+	if t.Change.Dirty {
+		t.Latest = t.stamp()
+		t.Wake = t.Timers().first()
+	}
+	return t.Record, act, nil
+}
+
+// turn is one step in progress. It shares slices and pointers with the record
+// that it was given, so it replaces them and never writes through them.
+type turn struct {
+	Record
+	s   Session
+	now time.Time
+
+	claimed   bool      // this step made a claim
+	postponed bool      // this step put the work off
+	until     time.Time // and until when, if that is known
+	reported  bool      // a waiting caller learns the result of this step
+}
+
+// stamp is the time to store: a record's times never run backwards.
+func (t *turn) stamp() time.Time { return later(t.now, t.Latest) }
+
+// behind reports whether the clock reads earlier than a time already stored.
+// While it does, no window is open and no wait has passed.
+func (t *turn) behind() bool { return t.now.Before(t.Latest) }
+
+// passed reports whether a deadline is set and has come.
+func (t *turn) passed(deadline time.Time) bool {
+	return !deadline.IsZero() && !t.behind() && !t.now.Before(deadline)
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// sooner returns the earlier of two times, where zero is never.
+func sooner(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// Bounds on what a record keeps of its past.
+const (
+	historyHead  = 16
+	historyTail  = 48
+	maxDetail    = 1 << 10
+	maxEventArgs = 4 << 10
+)
+
+// log adds e, which has just happened unless it says otherwise, to the history.
+func (t *turn) log(e ledger.Event) {
+	if e.Time.IsZero() {
+		e.Time = t.stamp()
+	}
+	if e.Round == 0 {
+		e.Round = t.Round
+	}
+	e.Time = later(e.Time, t.Updated)
+	e.State, e.Detail, e.Args = t.State, Brief(e.Detail), BriefArgs(e.Args)
+	t.Updated, t.Change.Dirty = e.Time, true
+	t.History = append(slices.Clip(t.History), e)
+	if len(t.History) > historyHead+historyTail {
+		t.History = slices.Delete(t.History, historyHead, historyHead+1)
+		t.Omitted++
+	}
+	t.label(&e)
+	t.Change.Events = append(t.Change.Events, e)
+}
+
+// Brief cuts an error or a note to the length that is stored.
+func Brief(text string) string { return Clip(text, maxDetail) }
+
+// Clip cuts text to about n bytes of valid UTF-8.
+func Clip(text string, n int) string {
+	if len(text) > n {
+		return strings.ToValidUTF8(text[:n], "") + "…"
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}
+
+// BriefArgs returns args if they are small enough for an event.
+func BriefArgs(args json.RawMessage) json.RawMessage {
+	if len(args) > maxEventArgs {
+		return nil
+	}
+	return args
+}
+
+// settle ends the round, unheard, and drops what only unfinished work needs.
+func (t *turn) settle(state ledger.State, reason string) {
+	if state == ledger.Failed || state == ledger.Rejected {
+		t.Disproved = t.Serial
+		if t.Charged {
+			t.Change.Refund, t.Charged = t.Charges, false
+		}
+		if t.Undoes != "" {
+			t.Alarm = ledger.FlagNotUndone
+		}
+	}
+	t.State, t.Reason, t.Settled = state, Brief(reason), t.stamp()
+	t.Heard, t.Known, t.Pinned = time.Time{}, false, nil
+	t.Token, t.Tries, t.Visits, t.Submission = 0, 0, 0, nil
+	t.Doubted, t.Searched, t.Barred, t.Recheck = false, false, false, false
+	var never time.Time
+	t.Deadline, t.Lease, t.Ended, t.NotBefore = never, never, never, never
+	t.Revisit, t.Attended, t.Overdue = never, never, never
+}

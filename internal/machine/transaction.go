@@ -1,0 +1,208 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"example.com/execlayer/ledger"
+)
+
+// The tools of the records that the layer makes for itself.
+const (
+	TransactionTool = "@transaction"
+	UndoPrefix      = "@undo:"
+)
+
+// MaxSteps bounds a transaction, whose steps are all released in one write.
+const MaxSteps = 256
+
+// Why a step cannot begin.
+var (
+	ErrDecided  = errors.New("its transaction has already been committed or aborted")
+	ErrTooLarge = fmt.Errorf("a transaction can have at most %d steps; split it", MaxSteps)
+)
+
+// A transaction's record is Running while it is open, Succeeded once committed,
+// and Due while it rolls back. It then ends Failed if no step had an effect,
+// Undone if all were reversed, and otherwise is Unknown until a person acts.
+
+// Undecided reports whether r is a transaction that can still take steps.
+func (r *Record) Undecided() bool { return r.Tool == TransactionTool && r.State == ledger.Running }
+
+// Open creates a transaction, or the undo of a step, unless it exists.
+type Open struct{ Proposal *Record }
+
+func (e Open) apply(t *turn) error {
+	if t.Exists() {
+		return nil
+	}
+	t.adopt(e.Proposal)
+	t.Round, t.IdempotencyKey = 1, t.ID
+	t.accept()
+	if t.Tool == TransactionTool {
+		t.State, t.Revisit, t.Overdue = ledger.Running, time.Time{}, t.expires()
+	}
+	t.log(ledger.Event{Kind: ledger.EventRequested, Actor: t.Actor.ID, RequestID: t.RequestID})
+	return nil
+}
+
+// Enlist adds a step to a transaction, in the write that begins the step. The
+// transaction expires with the shortest-lived of its steps.
+type Enlist struct{ Step *Record }
+
+func (e Enlist) apply(t *turn) error {
+	others := slices.DeleteFunc(slices.Clone(t.Steps), func(id string) bool { return id == e.Step.ID })
+	switch {
+	case !t.Undecided():
+		return ErrDecided
+	case len(others) >= MaxSteps:
+		return ErrTooLarge
+	case len(t.Steps) == 0 || e.Step.Terms.Expiry < t.Terms.Expiry:
+		t.Terms.Expiry = e.Step.Terms.Expiry
+	}
+	t.Steps = append(others, e.Step.ID)
+	t.ask()
+	t.Overdue = t.expires()
+	return nil
+}
+
+// Decide commits or aborts a transaction, once, and only if no step is open.
+type Decide struct {
+	Steps  []Record // stepped to the present
+	Abort  bool
+	Reason string
+}
+
+func (e Decide) apply(t *turn) error {
+	if t.Undecided() && OpenStep(e.Steps) == nil {
+		t.decide(e.Abort, ledger.Event{Detail: e.Reason})
+	}
+	return nil
+}
+
+// OpenStep returns the first of steps that has not ended, if any.
+func OpenStep(steps []Record) *Record {
+	for i := range steps {
+		if steps[i].Bound && !steps[i].Done() {
+			return &steps[i]
+		}
+	}
+	return nil
+}
+
+func (t *turn) decide(abort bool, event ledger.Event) {
+	if abort {
+		event.Kind, t.Aborted = ledger.EventAborted, true
+		t.accept()
+		if t.s.Caller != nil {
+			t.Revisit = t.Revisit.Add(t.s.Lease) // the caller rolls back, unless it dies
+		}
+	} else {
+		event.Kind = ledger.EventCommitted
+		t.settle(ledger.Succeeded, "")
+	}
+	t.log(event)
+}
+
+// RolledBack is the end of one pass over an aborted transaction's steps.
+type RolledBack struct {
+	Steps   []Record
+	Waiting bool      // the pass stopped at an undo that has not ended
+	Until   time.Time // when that one may have news
+}
+
+func (e RolledBack) apply(t *turn) error {
+	if !t.Aborted || t.Done() {
+		return nil
+	}
+	some := func(s ledger.State) bool {
+		return slices.ContainsFunc(e.Steps, func(r Record) bool { return r.Transaction == t.ID && r.State == s })
+	}
+	switch {
+	case e.Waiting, t.State == ledger.Unknown && some(ledger.Succeeded):
+		t.backOff(e.Until)
+		return nil
+	case some(ledger.Succeeded):
+		t.State, t.Alarm, t.Reason = ledger.Unknown, ledger.FlagNotUndone, "not every step could be undone"
+		t.backOff(time.Time{})
+	case some(ledger.Undone):
+		t.Alarm = ""
+		t.settle(ledger.Undone, "")
+	default:
+		t.settle(ledger.Failed, "it was aborted before any step had an effect")
+	}
+	t.log(ledger.Event{Kind: ledger.EventRolledBack})
+	return nil
+}
+
+// Resolve is a person's word on a transaction. An open one is committed or
+// aborted. Of a rollback that left effects behind, "did not happen" says that
+// they have been reversed by hand.
+type Resolve struct {
+	Order
+	Steps    []Record
+	Happened bool
+}
+
+func (e Resolve) apply(t *turn) error {
+	if e.Happened && t.State == ledger.Succeeded {
+		return nil
+	}
+	if err := e.check(t, ledger.Running, ledger.Unknown); err != nil {
+		return err
+	}
+	switch step := OpenStep(e.Steps); {
+	case step != nil:
+		return fmt.Errorf("%w: step %s is %s; settle it first", ErrRunning, step.ID, step.State)
+	case t.Undecided():
+		t.decide(!e.Happened, ledger.Event{Actor: e.By.ID, Detail: e.Note})
+	case e.Happened, t.Closed:
+		return fmt.Errorf("%w: it was aborted; to accept what it left behind, clear its flag", ErrStale)
+	default:
+		t.Alarm = ""
+		t.settle(ledger.Undone, "")
+		e.log(t, ledger.EventMarkedFailed)
+	}
+	return nil
+}
+
+// Reversed says that a step's undo succeeded.
+type Reversed struct{}
+
+func (Reversed) apply(t *turn) error {
+	if t.Bound && t.State == ledger.Succeeded {
+		t.settle(ledger.Undone, "")
+		t.log(ledger.Event{Kind: ledger.EventUndone})
+	}
+	return nil
+}
+
+// Stranded says that a step cannot be undone.
+type Stranded struct{ Reason string }
+
+func (e Stranded) apply(t *turn) error {
+	if t.Bound && t.State == ledger.Succeeded && t.Reason == "" {
+		t.Reason = e.Reason
+		t.alarm(ledger.FlagNotUndone)
+	}
+	return nil
+}
+
+// Released frees a step, in the write that ends its transaction.
+type Released struct{ Transaction *Record }
+
+func (e Released) apply(t *turn) error {
+	if !t.Bound || t.Transaction != e.Transaction.ID {
+		return nil
+	}
+	if e.Transaction.State == ledger.Undone {
+		_ = Reversed{}.apply(t) // it cannot fail
+	}
+	if t.Alarm == ledger.FlagNotUndone {
+		t.Alarm = ""
+	}
+	t.Bound, t.Change.Dirty = false, true
+	return nil
+}
