@@ -1,0 +1,84 @@
+package records
+
+import (
+	"encoding/binary"
+	"math"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// The key space. An id is 16 bytes and a time is 8, in an order-preserving form.
+// Index entries change in the same swap as their record, whose version guards them.
+const (
+	formatKey = "v" // the format's number
+	pauseKey  = "p" // every pause
+
+	recordPrefix  = "i" // id: the record
+	openPrefix    = "o" // wake time, id: a record that is unfinished, flagged or owed a notice
+	closedPrefix  = "u" // update time, id: any other record
+	agingPrefix   = "x" // wake time, id: the next thing that time does to a closed record
+	holdPrefix    = "h" // scope, id: a record that may hold calls in that scope
+	roundPrefix   = "k" // idempotency key: the id, for rounds after the first
+	counterPrefix = "c" // a hash of tenant and name: a limit's counter
+	toolPrefix    = "t" // name: a tool's identity settings
+	trailPrefix   = "e" // time, writer, sequence: a batch of audit events
+)
+
+const (
+	idSize   = 16
+	timeSize = 8
+)
+
+// idBytes returns the 16 bytes of an ID, or "" for anything but a UUID as this package spells it.
+func idBytes(id string) string {
+	u, err := uuid.Parse(id)
+	if err != nil || len(id) != 36 {
+		return ""
+	}
+	return string(u[:])
+}
+
+// idAtEnd returns the ID with which a key ends.
+func idAtEnd(key string) string {
+	var u uuid.UUID
+	copy(u[:], key[max(0, len(key)-idSize):])
+	return u.String()
+}
+
+var (
+	firstTime = time.Unix(0, math.MinInt64)
+	lastTime  = time.Unix(0, math.MaxInt64)
+)
+
+// timeBytes sorts as t does. The zero time is "never", and sorts last.
+func timeBytes(t time.Time) string {
+	n := t.UnixNano()
+	if t.IsZero() || t.After(lastTime) {
+		n = math.MaxInt64
+	} else if t.Before(firstTime) {
+		n = math.MinInt64
+	}
+	return string(binary.BigEndian.AppendUint64(nil, uint64(n)^1<<63))
+}
+
+// timeIn returns the time that follows a key's prefix.
+func timeIn(key string) time.Time {
+	var b [timeSize]byte
+	copy(b[:], key[1:])
+	n := int64(binary.BigEndian.Uint64(b[:]) ^ 1<<63)
+	if n == math.MaxInt64 {
+		return time.Time{}
+	}
+	return time.Unix(0, n).UTC()
+}
+
+// after returns the first key beyond all that begin with prefix.
+func after(prefix string) string {
+	b := []byte(prefix)
+	for b[len(b)-1] == 0xff {
+		b = b[:len(b)-1]
+	}
+	b[len(b)-1]++
+	return string(b)
+}

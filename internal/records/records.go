@@ -1,0 +1,272 @@
+// Package records lays records, their indexes, counters and the audit trail out
+// in a ledger.Store. It holds the stored format and no rules.
+package records
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strconv"
+	"strings"
+	"time"
+
+	"example.com/execlayer/internal/batch"
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/wire"
+	"example.com/execlayer/ledger"
+)
+
+// format is the number of the layout that this package reads and writes.
+const format = 1
+
+// writeTimeout bounds a write, which no caller's cancellation interrupts.
+const writeTimeout = 30 * time.Second
+
+// ErrUncertain marks a failed write that may have been stored.
+var ErrUncertain = errors.New("the ledger could not say whether it stored the change")
+
+// DB is a ledger.Store seen as records.
+type DB struct {
+	store   ledger.Store
+	charges *batch.Queue[*chargedSwap]
+}
+
+// Open checks the store's format, and marks a new store with it.
+func Open(ctx context.Context, store ledger.Store) (*DB, error) {
+	db := &DB{store: store}
+	db.charges = batch.New(maxChargedBytes, (*chargedSwap).size, db.swapCharged)
+	err := db.edit(ctx, formatKey, func(stored []byte) ([]byte, error) {
+		if stored == nil {
+			return []byte(strconv.Itoa(format)), nil
+		}
+		switch n, err := strconv.Atoi(string(stored)); {
+		case err != nil:
+			return nil, fmt.Errorf("%w: its format number is unreadable; restore a backup", ledger.ErrDamaged)
+		case n != format:
+			return nil, fmt.Errorf("the ledger has format %d, and this version of execlayer reads only format %d: upgrade execlayer", n, format)
+		}
+		return stored, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return db, nil
+}
+
+// MaxRaces bounds how often one change starts again after losing to another writer.
+const MaxRaces = 1000
+
+// edit replaces one key's value with what f makes of it. f must be idempotent.
+func (db *DB) edit(ctx context.Context, key string, f func([]byte) ([]byte, error)) error {
+	for range MaxRaces {
+		got, err := db.store.Get(ctx, key)
+		if err != nil {
+			return err
+		}
+		value, err := f(got[0].Value)
+		if err != nil || bytes.Equal(value, got[0].Value) {
+			return err
+		}
+		_, err = db.store.Swap(ctx, ledger.Change{Key: key, Value: value, Expect: got[0].Version})
+		if !errors.Is(err, ledger.ErrConflict) {
+			return err
+		}
+	}
+	return ledger.ErrConflict
+}
+
+// scan yields every entry of r, a page at a time.
+func (db *DB) scan(ctx context.Context, r ledger.Range) iter.Seq2[ledger.Entry, error] {
+	return func(yield func(ledger.Entry, error) bool) {
+		for r.Limit = 16; ; r.Limit = min(4*r.Limit, 1024) {
+			page, err := db.store.Scan(ctx, r)
+			if err != nil {
+				yield(ledger.Entry{}, err)
+				return
+			}
+			for _, e := range page {
+				if !yield(e, nil) {
+					return
+				}
+			}
+			switch {
+			case len(page) == 0:
+				return
+			case r.Reverse:
+				r.To = page[len(page)-1].Key
+			default:
+				r.From = page[len(page)-1].Key + "\x00"
+			}
+		}
+	}
+}
+
+func prefixed(prefix string) ledger.Range { return ledger.Range{From: prefix, To: after(prefix)} }
+
+// decode reads a stored value, saying which kind of trouble a bad one is.
+func decode[T any](what string, data []byte, v *T) error {
+	err := wire.Unmarshal(data, v)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, wire.ErrNewer):
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return fmt.Errorf("%w: %s: %w", ledger.ErrDamaged, what, err)
+}
+
+func recordKey(id string) string { return recordPrefix + idBytes(id) }
+
+// encodeRecord leaves out what the key already says.
+func encodeRecord(r *machine.Record) []byte {
+	stored := *r
+	if stored.IdempotencyKey == stored.ID {
+		stored.IdempotencyKey = ""
+	}
+	return wire.Append(make([]byte, 0, 512+len(r.Args)+len(r.Output)), &stored)
+}
+
+// decodeRecord returns the record in e, which does not exist if e is absent.
+func decodeRecord(e ledger.Entry) (r machine.Record, err error) {
+	id := idAtEnd(e.Key)
+	if e.Version != ledger.Absent {
+		if err := decode("record "+id, e.Value, &r); err != nil {
+			return r, err
+		}
+		if !r.Exists() {
+			return r, fmt.Errorf("%w: record %s is empty", ledger.ErrDamaged, id)
+		}
+		if r.IdempotencyKey == "" {
+			r.IdempotencyKey = id
+		}
+	}
+	r.ID, r.Version = id, e.Version
+	return r, nil
+}
+
+// Peek returns the record that an entry holds, as stored, if it holds one.
+func Peek(key string, value []byte) (ledger.Record, bool) {
+	if len(key) != 1+idSize || !strings.HasPrefix(key, recordPrefix) {
+		return ledger.Record{}, false
+	}
+	r, err := decodeRecord(ledger.Entry{Key: key, Value: value, Version: 1})
+	return r.Record, err == nil
+}
+
+// Load returns an intent's record. For an unknown or malformed ID it does not exist.
+func (db *DB) Load(ctx context.Context, id string) (machine.Record, error) {
+	rs, err := db.LoadAll(ctx, []string{id})
+	if err != nil {
+		return machine.Record{}, err
+	}
+	return rs[0], nil
+}
+
+// LoadAll is Load for several intents, read at one instant.
+func (db *DB) LoadAll(ctx context.Context, ids []string) ([]machine.Record, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	keys := make([]string, len(ids))
+	for i, id := range ids {
+		keys[i] = recordKey(id)
+	}
+	entries, err := db.store.Get(ctx, keys...)
+	if err != nil {
+		return nil, err
+	}
+	rs := make([]machine.Record, len(ids))
+	for i, e := range entries {
+		if rs[i], err = decodeRecord(e); err != nil {
+			return nil, err
+		}
+	}
+	return rs, nil
+}
+
+// LoadWithPauses is Load and Pauses in one read.
+func (db *DB) LoadWithPauses(ctx context.Context, id string) (machine.Record, []ledger.Pause, error) {
+	entries, err := db.store.Get(ctx, recordKey(id), pauseKey)
+	if err != nil {
+		return machine.Record{}, nil, err
+	}
+	r, err := decodeRecord(entries[0])
+	if err != nil {
+		return r, nil, err
+	}
+	pauses, err := decodePauses(entries[1].Value)
+	return r, pauses, err
+}
+
+// Update is a record as it was loaded, and what a step made of it.
+type Update struct{ Old, New *machine.Record }
+
+// Commit stores the dirty updates with their indexes and charges, all or none,
+// and sets their versions. Only the first may carry charges. After any error
+// but ErrUncertain nothing was stored; ledger.ErrConflict and
+// *machine.LimitError are the expected ones.
+func (db *DB) Commit(ctx context.Context, updates ...Update) error {
+	var changes []ledger.Change
+	var dirty []Update
+	for _, u := range updates {
+		if u.New.Change.Dirty {
+			dirty = append(dirty, u)
+			changes = append(changes, ledger.Change{Key: recordKey(u.New.ID), Value: encodeRecord(u.New), Expect: u.Old.Version})
+			changes = appendIndexChanges(changes, u)
+		}
+	}
+	if len(dirty) == 0 {
+		return nil
+	}
+	version, err := db.swap(ctx, dirty[0].New.Actor.Tenant, dirty[0].New.Change, changes)
+	if mayHaveApplied(err) {
+		return db.readBack(ctx, dirty, changes[0].Value, err)
+	}
+	if err == nil {
+		for _, u := range dirty {
+			u.New.Version = version
+		}
+	}
+	return err
+}
+
+func mayHaveApplied(err error) bool {
+	if err == nil || errors.Is(err, ledger.ErrConflict) || errors.Is(err, ledger.ErrUnavailable) {
+		return false
+	}
+	_, limited := errors.AsType[*machine.LimitError](err)
+	return !limited
+}
+
+func detach(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+}
+
+// readBack finds out whether a swap that reported cause was stored. The swap was
+// atomic, so its first record speaks for all.
+func (db *DB) readBack(ctx context.Context, dirty []Update, written []byte, cause error) error {
+	ctx, cancel := detach(ctx)
+	defer cancel()
+	first := dirty[0]
+	got, err := db.store.Get(ctx, recordKey(first.New.ID))
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w: %w", ErrUncertain, cause)
+	case got[0].Version == first.Old.Version:
+		return cause
+	case bytes.Equal(got[0].Value, written):
+		for _, u := range dirty {
+			u.New.Version = got[0].Version
+		}
+		return nil
+	}
+	// Someone has written since. A claim is known by its token; any other step is safe to take again.
+	if now, err := decodeRecord(got[0]); err == nil && now.Token != 0 && now.Token == first.New.Token && now.Token != first.Old.Token {
+		now.Change = first.New.Change
+		*first.New = now
+		return nil
+	}
+	return ledger.ErrConflict
+}
