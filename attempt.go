@@ -1,0 +1,178 @@
+package execlayer
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/mark"
+	"example.com/execlayer/internal/records"
+	"example.com/execlayer/internal/seam"
+)
+
+// within returns the context of a tool's function for r, and the count of the
+// writes nested in it that have not failed.
+func within(ctx context.Context, r *machine.Record) (context.Context, *atomic.Int32) {
+	s := scopeOf(ctx)
+	s.outer, s.writes = r.IdempotencyKey, new(atomic.Int32)
+	return context.WithValue(s.into(ctx), seam.AttemptKey{}, Attempt{
+		IntentID: r.ID, IdempotencyKey: r.IdempotencyKey, Number: r.Attempts, FirstSent: r.FirstSent,
+	}), s.writes
+}
+
+// notSent is the result of a claim under which the tool was never run.
+func notSent(claimed *machine.Record, why string) machine.Returned {
+	return machine.Returned{Claimed: claimed, Result: machine.Result{Failed: true, Mark: mark.NotApplied, Detail: why}}
+}
+
+// run makes the attempt that the flight has just claimed, and records its end.
+func (f *flight) run() error {
+	claimed := f.rec
+	f.session.Sent++
+	in, err := f.l.sealer.openInput(&claimed)
+	if now := f.l.now(); err != nil || !now.Before(claimed.Lease) || !now.Before(claimed.Deadline) {
+		// The process was frozen, or the write was slow. Another may have taken over.
+		return f.record(notSent(&claimed, "the claim ran out before the attempt began"))
+	}
+	ctx, writes := within(f.authorized, &claimed)
+	ctx, abandon := context.WithCancel(ctx)
+	lease := f.l.keepLease(&claimed, abandon)
+	v := f.l.invoke(ctx, claimed.Deadline, f.tool.run, in)
+	ended := func(r returned) machine.Returned {
+		lease.stop()
+		abandon()
+		if writes.Load() > 0 {
+			r.mark = mark.None // whatever it says of itself, a write nested in it may have applied
+		}
+		return machine.Returned{Claimed: &claimed, Result: f.l.digest(f.tool, claimed.ID, in, r)}
+	}
+
+	r := v.wait()
+	f.own, f.cause = r.out, r.err
+	if !r.overran {
+		return f.record(ended(r))
+	}
+	go func() { // it cannot be stopped, so Close does not wait for it
+		f.l.backlog.add(f.tool, ended(<-v.done), nil)
+		f.l.saveLate(claimed.ID)
+	}()
+	return f.refresh()
+}
+
+// record stores an attempt's end. If the ledger will not take it, the layer keeps trying.
+func (f *flight) record(end machine.Returned) error {
+	err := f.step(end)
+	if err == nil {
+		return nil
+	}
+	var heardBy *machine.Caller
+	f.mu.Lock()
+	if f.session.Caller != nil && f.left == "" {
+		if f.landed.Store(true); end.OK {
+			heardBy = f.session.Caller
+		}
+	}
+	f.mu.Unlock()
+	f.l.backlog.add(f.tool, end, heardBy)
+	return err
+}
+
+// disclaim takes back a claim that may have been stored, and under which nothing was sent.
+func (l *Layer) disclaim(t *tool, claimed *machine.Record) {
+	if claimed.Token != 0 {
+		l.backlog.add(t, notSent(claimed, "the ledger did not confirm the claim"), nil)
+	}
+}
+
+func (l *Layer) disclaimIfUncertain(t *tool, claimed *machine.Record, err error) {
+	if errors.Is(err, records.ErrUncertain) && len(claimed.Change.Events) > 0 && claimed.Lease.After(claimed.Latest) {
+		l.disclaim(t, claimed)
+	}
+}
+
+// look runs the tool's lookup, with a Timeout of its own, and records what it saw.
+func (f *flight) look() error {
+	before := f.rec
+	f.session.Looked = before.Serial
+	ctx, in, obstacle := f.prepare()
+	if obstacle != nil {
+		return f.step(obstacle)
+	}
+	ctx, _ = within(ctx, &before)
+	began := f.l.now()
+	r := f.l.invoke(ctx, began.Add(f.tool.terms.Timeout), f.tool.lookup, in).wait()
+	if err := f.step(machine.Looked{Before: &before, Began: began, Result: f.l.digest(f.tool, before.ID, in, r)}); err != nil {
+		return err
+	}
+	if r.mark == mark.RefusedUnderKey {
+		f.cause = r.err
+	}
+	return nil
+}
+
+// digest turns what a tool's function returned into what is stored of it.
+func (l *Layer) digest(t *tool, id string, in input, r returned) machine.Result {
+	known := append(secretsIn(in.args, t.terms.SecretArgs), secretsIn(in.reverses, t.terms.SecretOutput)...)
+	switch {
+	case r.err != nil:
+		return machine.Result{Failed: true, Mark: r.mark, Wait: r.wait, Detail: l.quote(r.err, known, known.text(r.err))}
+	case r.out == nil:
+		return machine.Result{}
+	}
+	// An output that cannot be stored leaves a success without one.
+	stored, _ := l.sealer.sealOutput(id, r.out.json, t.terms.SecretOutput, &known)
+	return machine.Result{OK: true, Output: stored, RemoteID: known.scrub(r.out.remoteID)}
+}
+
+// lease renews a claim for as long as its tool has not returned.
+type lease struct {
+	mu      sync.Mutex
+	cancel  func() bool
+	stopped bool
+}
+
+// keepLease starts the renewals. It calls lost if another attempt takes over.
+func (l *Layer) keepLease(claimed *machine.Record, lost func()) *lease {
+	k := &lease{}
+	id, token, serial := claimed.ID, claimed.Token, claimed.Serial
+	var renew func()
+	renew = func() {
+		if !l.enter(true) {
+			return
+		}
+		defer l.leave()
+		r, _, err := l.applyTo(context.Background(), id, machine.Renewed{Token: token}, machine.Session{})
+		wait := l.cfg.Lease
+		switch {
+		case err != nil:
+			l.complain("execlayer: cannot renew a lease", err)
+		case r.Token == token:
+			wait = r.Lease.Sub(l.now())
+		default:
+			if r.Serial != serial || r.Disproved >= serial {
+				lost()
+			}
+			return
+		}
+		k.schedule(func() func() bool { return l.cfg.Clock.AfterFunc(max(wait, l.cfg.Lease)/3, renew) })
+	}
+	k.schedule(func() func() bool { return l.cfg.Clock.AfterFunc(l.cfg.Lease/3, renew) })
+	return k
+}
+
+func (k *lease) schedule(start func() (cancel func() bool)) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !k.stopped {
+		k.cancel = start()
+	}
+}
+
+func (k *lease) stop() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.stopped = true
+	k.cancel()
+}

@@ -1,0 +1,183 @@
+package execlayer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/records"
+	"example.com/execlayer/ledger"
+)
+
+// flushDelay is how long audit events, and outcomes that the ledger would not
+// take, wait in memory. It is real time: the ledger is not on the Clock.
+const flushDelay = 200 * time.Millisecond
+
+// backlog is what the layer has yet to store and no caller waits for.
+type backlog struct {
+	l     *Layer
+	trail *records.Trail
+
+	mu        sync.Mutex
+	ends      map[string][]unsavedEnd // by intent
+	stopTimer func() bool             // set while a flush is scheduled
+	hurried   bool
+	complaint string
+}
+
+// unsavedEnd is the end of an attempt that is not in the ledger yet.
+type unsavedEnd struct {
+	tool    *tool
+	end     machine.Returned
+	heardBy *machine.Caller // who was told of it anyway; only a success can be
+}
+
+func (b *backlog) init(l *Layer) {
+	b.l, b.trail, b.ends = l, l.db.Trail(), map[string][]unsavedEnd{}
+}
+
+// schedule arranges a flush: soon, or at once if the trail is filling up.
+func (b *backlog) schedule(hurry bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delay := flushDelay
+	if hurry && !b.hurried && (b.stopTimer == nil || b.stopTimer()) {
+		delay, b.hurried, b.stopTimer = 0, true, nil
+	}
+	if b.stopTimer != nil || b.l.closing.Err() != nil {
+		return
+	}
+	b.stopTimer = realClock{}.AfterFunc(delay, func() {
+		if !b.l.enter(false) {
+			return
+		}
+		defer b.l.leave()
+		b.mu.Lock()
+		b.stopTimer = nil
+		b.mu.Unlock()
+		err := b.flush()
+		b.mu.Lock()
+		b.hurried = err != nil // a failing ledger is not hurried
+		b.mu.Unlock()
+		if err != nil {
+			b.l.complain("execlayer: cannot write the ledger; trying again", err)
+			b.schedule(false)
+		}
+	})
+}
+
+func (b *backlog) add(t *tool, end machine.Returned, heardBy *machine.Caller) {
+	b.mu.Lock()
+	b.ends[end.Claimed.ID] = append(b.ends[end.Claimed.ID], unsavedEnd{t, end, heardBy})
+	b.mu.Unlock()
+	b.schedule(false)
+}
+
+// save tries to store what this process knows of an intent, before it acts on
+// less. What cannot be stored waits for the next flush.
+func (b *backlog) save(id string) { _ = b.saveEnds(id) }
+
+func (b *backlog) saveEnds(id string) error {
+	b.mu.Lock()
+	ends := slices.Clone(b.ends[id])
+	b.mu.Unlock()
+	for _, u := range ends {
+		// Two goroutines may store one end; the second changes nothing that matters.
+		r, _, err := b.l.applyTo(context.Background(), id, u.end, machine.Session{Terms: &u.tool.terms, Caller: u.heardBy})
+		if err == nil && !u.end.OK && r.Serial == u.end.Claimed.Serial && !r.Change.Dirty {
+			// The failed write may have been stored after all, as heard. Its caller heard Unknown.
+			_, _, err = b.l.apply(context.Background(), r, machine.Missed{}, machine.Session{})
+		}
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+		b.mu.Lock()
+		if b.ends[id] = slices.DeleteFunc(b.ends[id], func(o unsavedEnd) bool { return o.end.Claimed == u.end.Claimed }); len(b.ends[id]) == 0 {
+			delete(b.ends, id)
+		}
+		b.mu.Unlock()
+	}
+	return nil
+}
+
+// saveLate stores the end of an attempt that outlived its flight, and perhaps the layer.
+func (l *Layer) saveLate(id string) {
+	if !l.enter(true) {
+		l.cfg.Logger.Warn("execlayer: a tool returned after Close, and its outcome is not recorded", "intent", id)
+		return
+	}
+	defer l.leave()
+	l.backlog.save(id)
+}
+
+func (b *backlog) saveAllEnds() error {
+	b.mu.Lock()
+	ids := slices.Sorted(maps.Keys(b.ends))
+	b.mu.Unlock()
+	var errs []error
+	for _, id := range ids {
+		if err := b.saveEnds(id); err != nil {
+			if errs = append(errs, fmt.Errorf("the outcome of intent %s is not recorded: %w", id, err)); len(errs) == 3 {
+				break
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (b *backlog) flush() error { return errors.Join(b.saveAllEnds(), b.flushTrail()) }
+
+func (b *backlog) flushTrail() error {
+	dropped, err := b.trail.Flush(context.Background())
+	if dropped > 0 {
+		b.l.cfg.Logger.Error("execlayer: audit events were lost while the ledger could not be written", "events", dropped)
+	}
+	return err
+}
+
+// close makes the last flush, once nothing else is running.
+func (b *backlog) close() error {
+	b.mu.Lock()
+	if b.stopTimer != nil {
+		b.stopTimer()
+	}
+	b.mu.Unlock()
+	if err := b.flush(); err != nil {
+		return fmt.Errorf("execlayer: %w", err)
+	}
+	return nil
+}
+
+// emit adds events to the audit trail and shows them to the application.
+func (l *Layer) emit(events ...ledger.Event) {
+	if len(events) == 0 {
+		return
+	}
+	l.backlog.schedule(l.backlog.trail.Add(events...))
+	if l.cfg.OnEvent == nil {
+		return
+	}
+	for _, e := range events {
+		e.Args = slices.Clone(e.Args)
+		if err := guard(func() error { l.cfg.OnEvent(e); return nil }); err != nil {
+			l.complain("execlayer: OnEvent failed", err)
+		}
+	}
+}
+
+// complain logs trouble that tends to repeat, once for as long as it stays the same.
+func (l *Layer) complain(what string, err error) {
+	text := fmt.Sprint(err)
+	l.backlog.mu.Lock()
+	repeated := l.backlog.complaint == text
+	l.backlog.complaint = text
+	l.backlog.mu.Unlock()
+	if !repeated {
+		l.cfg.Logger.Error(what, "error", text)
+	}
+}

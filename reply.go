@@ -1,0 +1,121 @@
+package execlayer
+
+import (
+	"encoding/json"
+	"errors"
+
+	"example.com/execlayer/internal/mark"
+)
+
+// Reply is the answer to a call, fit to hand to a model as it is.
+type Reply struct {
+	Status Status `json:"status"`
+	// Message is true, says what to do, and is fit to show a model or a user.
+	Message string          `json:"message"`
+	Output  json.RawMessage `json:"output,omitempty"`
+	// IntentID names the call's intent or, for Conflict and Held, the earlier one.
+	IntentID string `json:"intent_id,omitempty"`
+	// Replayed means that this call did not cause the outcome.
+	Replayed bool `json:"replayed,omitempty"`
+	// RetryAfterSeconds is when there may be news, or room under a limit.
+	RetryAfterSeconds int `json:"retry_after_seconds,omitempty"`
+}
+
+// Status says whether a call's effect happened.
+type Status string
+
+// The effect happened, once.
+const (
+	// Succeeded comes with the output.
+	Succeeded Status = "succeeded"
+	// AlreadyDone is a success whose output is not available: it is past
+	// Retention, could not be stored, or was marked without one.
+	AlreadyDone Status = "already_done"
+)
+
+// The effect may have happened, or may yet. Do not report failure.
+const (
+	// Unknown means that nobody can tell yet.
+	Unknown Status = "unknown"
+	// Pending means under way. Repeat the same call to learn the outcome.
+	Pending Status = "pending"
+	// AwaitingApproval means that it runs once a person agrees.
+	AwaitingApproval Status = "awaiting_approval"
+	// Drafted means that it runs once a person submits it.
+	Drafted Status = "drafted"
+)
+
+// The effect is not there.
+const (
+	// Failed means that it did not happen, confirmed.
+	Failed Status = "failed"
+	// Undone means that it happened and was reversed.
+	Undone Status = "undone"
+	// Suggested means that the call was only checked and described.
+	Suggested Status = "suggested"
+)
+
+// This call sent nothing and never will. That says nothing of earlier calls.
+const (
+	// Denied means that it is not allowed, or that a person rejected it.
+	Denied Status = "denied"
+	// Invalid means that the arguments, or the application's context, are wrong.
+	Invalid Status = "invalid"
+	// Limited means that a rate limit or a cap has no room for it.
+	Limited Status = "limited"
+	// Unavailable means that it could not be taken now: try again later.
+	Unavailable Status = "unavailable"
+	// Conflict means that its intent exists with other arguments.
+	Conflict Status = "conflict"
+	// Held means that it may be a retry of an earlier call whose outcome was never heard.
+	Held Status = "held"
+)
+
+// Done reports whether the effect happened: Succeeded or AlreadyDone.
+func (s Status) Done() bool { return s == Succeeded || s == AlreadyDone }
+
+// Open reports whether the effect may have happened or may yet: Unknown,
+// Pending, AwaitingApproval or Drafted. Do not report failure.
+func (s Status) Open() bool {
+	return s == Unknown || s == Pending || s == AwaitingApproval || s == Drafted
+}
+
+// Error is every outcome of a wrapped function but Succeeded. It never carries
+// a retry mark, so a tool that returns a nested call's error is Unknown.
+type Error struct {
+	Reply Reply
+	cause error
+}
+
+// Error returns the reply's message.
+func (e *Error) Error() string { return e.Reply.Message }
+
+// Unwrap leads to the error of the tool, a hook or the ledger, on the call that produced it.
+func (e *Error) Unwrap() error { return mark.Hide(e.cause) }
+
+// StatusOf returns the status in a wrapped function's error: Succeeded for nil,
+// and Unknown for an error that did not come from a layer.
+func StatusOf(err error) Status {
+	if err == nil {
+		return Succeeded
+	}
+	if e, ok := errors.AsType[*Error](err); ok && e != nil {
+		return e.Reply.Status
+	}
+	return Unknown
+}
+
+// result is a Reply with what only a typed caller can be given.
+type result struct {
+	Reply
+	value any // a pointer to Run's own value, on the call that produced it
+	cause error
+}
+
+// err returns r as a wrapped function would.
+func (r *result) err() error {
+	if r.Status == Succeeded {
+		return nil
+	}
+	return &Error{Reply: r.Reply, cause: r.cause}
+}

@@ -1,0 +1,334 @@
+package execlayer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/params"
+	"example.com/execlayer/internal/records"
+)
+
+// Wrap adds t to the layer and returns the function to call instead of t.Run.
+// That function's only error type is [*Error]. A wrong declaration fails here,
+// with its remedy.
+func Wrap[In, Out any](l *Layer, t Tool[In, Out]) (func(context.Context, In) (Out, error), error) {
+	wrapped, err := newTool(l, t)
+	if err == nil {
+		err = l.register(wrapped)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("execlayer: cannot wrap tool %q: %w", t.Name, err)
+	}
+	return func(ctx context.Context, in In) (Out, error) {
+		typed := &typedCall{}
+		args, err := wrapped.spec.Encode(in)
+		typed.unencodable = err
+		s := scopeOf(ctx)
+		s.typed = typed
+		return typedResult[Out](l.Call(s.into(ctx), t.Name, args), typed.result.Load())
+	}, nil
+}
+
+// MustWrap is [Wrap] for declarations made at start-up. It panics on an error.
+func MustWrap[In, Out any](l *Layer, t Tool[In, Out]) func(context.Context, In) (Out, error) {
+	f, err := Wrap(l, t)
+	if err != nil {
+		panic(err)
+	}
+	return f
+}
+
+// Tools returns the wrapped tools, by name.
+func (l *Layer) Tools() []ToolInfo {
+	var infos []ToolInfo
+	for _, t := range l.tools.all() {
+		info := t.info
+		info.Schema, info.Effects = t.spec.Schema(), slices.Clone(info.Effects)
+		infos = append(infos, info)
+	}
+	slices.SortFunc(infos, func(a, b ToolInfo) int { return cmp.Compare(a.Name, b.Name) })
+	return infos
+}
+
+// typedCall carries, past the middleware, what a Reply cannot.
+type typedCall struct {
+	unencodable error
+	result      atomic.Pointer[result]
+}
+
+// typedResult turns the reply to a typed call into its results. The chain's own
+// value and error count only if no middleware has replaced its reply.
+func typedResult[Out any](reply Reply, own *result) (out Out, err error) {
+	if own == nil || own.Status != reply.Status || !bytes.Equal(own.Output, reply.Output) {
+		own = &result{}
+	}
+	if reply.Status != Succeeded {
+		return out, &Error{Reply: reply, cause: own.cause}
+	}
+	if v, ok := own.value.(*Out); ok {
+		return *v, nil
+	}
+	if reflect.TypeFor[Out]().Size() == 0 {
+		return out, nil
+	}
+	if out, err = params.Decode[Out](reply.Output); err != nil {
+		reply.Status, reply.Message, reply.Output = AlreadyDone, "It has already been done, once, but its result cannot be read.", nil
+		return out, &Error{Reply: reply, cause: err}
+	}
+	return out, nil
+}
+
+// tool is a Tool with its types erased. Its functions take stored arguments and
+// decode them afresh.
+type tool struct {
+	name        string // of its records; an undo's differs from info.Name
+	info        ToolInfo
+	version     string
+	spec        *params.Spec
+	identity    records.Identity
+	terms       machine.Terms
+	repeatAfter time.Duration
+	undo        *tool
+
+	authorize, validate func(context.Context, json.RawMessage) error // never nil
+	decodes             func(args json.RawMessage) error
+	run, lookup         func(context.Context, input) (*output, error) // a lookup that finds nothing returns nil, nil
+	readOutput          func(json.RawMessage) (remoteID string, err error)
+}
+
+// input is what an attempt runs on, with its secrets in the clear.
+type input struct {
+	args     json.RawMessage
+	key      string
+	reverses json.RawMessage // for an undo: its step's output
+}
+
+// output is what a tool returned.
+type output struct {
+	value    any             // a pointer to the tool's Out
+	json     json.RawMessage // nil if it cannot be encoded
+	remoteID string
+}
+
+func newTool[In, Out any](l *Layer, t Tool[In, Out]) (*tool, error) {
+	if err := t.check(len(l.sealer) > 0); err != nil {
+		return nil, err
+	}
+	t = t.withDefaults()
+	spec, err := params.New[In](t.Schema, params.Fields{Key: t.KeyFields, Ignore: t.IgnoreFields, Secret: t.SecretFields})
+	if err != nil {
+		return nil, err
+	}
+	if err := params.CheckFields[Out](t.SecretOutput); err != nil {
+		return nil, fmt.Errorf("SecretOutput: %w", err)
+	}
+	w := &tool{
+		name: t.Name, version: t.Version, spec: spec, repeatAfter: t.RepeatAfter,
+		info: ToolInfo{
+			Name: t.Name, Description: t.Description, Effects: slices.Clone(t.Effects),
+			ReadOnly: t.ReadOnly, Irreversible: t.Irreversible, Idempotent: t.Idempotent,
+		},
+		identity: records.Identity{
+			Version: t.IdentityVersion, Namespace: l.cfg.Namespace,
+			Key: set(t.KeyFields), Ignore: set(t.IgnoreFields), PerRequest: t.PerRequest,
+		},
+		terms:     t.terms(l),
+		authorize: checker(t.Authorize), validate: checker(t.Validate),
+		run: t.run, lookup: t.lookup, readOutput: t.readOutput,
+		decodes: func(args json.RawMessage) error {
+			_, err := params.Decode[In](args)
+			return err
+		},
+	}
+	if t.Undo != nil {
+		undo := *w
+		undo.name, undo.run, undo.validate = machine.UndoPrefix+t.Name, t.undo, checker[In](nil)
+		undo.readOutput = Tool[In, struct{}]{}.readOutput
+		k := &undo.terms
+		k.Dedupes, k.Idempotent, k.Lookup, k.LookupLag, k.Expiry, k.NoOutput = 0, false, false, 0, 0, true
+		w.undo = &undo
+	}
+	return w, nil
+}
+
+func (t Tool[In, Out]) terms(l *Layer) machine.Terms {
+	return machine.Terms{
+		Dedupes: t.ServiceDedupes, Idempotent: t.Idempotent, Irreversible: t.Irreversible,
+		Lookup: t.Lookup != nil, LookupLag: t.LookupLag,
+		Timeout: t.Timeout, Expiry: t.Expiry, Retention: t.Retention,
+		Attempts: t.Retry.Attempts, Initial: t.Retry.Initial, Max: t.Retry.Max,
+		SecretArgs: set(t.SecretFields), SecretOutput: set(t.SecretOutput),
+		Notify: l.cfg.Notify != nil, NoOutput: reflect.TypeFor[Out]().Size() == 0,
+	}
+}
+
+func set(s []string) []string { return slices.Compact(slices.Sorted(slices.Values(s))) }
+
+func checker[In any](f func(context.Context, In) error) func(context.Context, json.RawMessage) error {
+	return func(ctx context.Context, args json.RawMessage) error {
+		if f == nil {
+			return nil
+		}
+		return guard(func() error {
+			in, err := params.Decode[In](args)
+			if err != nil {
+				return err
+			}
+			return f(ctx, in)
+		})
+	}
+}
+
+func (t Tool[In, Out]) run(ctx context.Context, x input) (*output, error) {
+	in, err := params.Decode[In](x.args)
+	if err != nil {
+		return nil, err
+	}
+	var out Out
+	if t.Run != nil {
+		out, err = t.Run(ctx, in)
+	} else {
+		out, err = t.RunWithKey(ctx, in, x.key)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t.output(out), nil
+}
+
+func (t Tool[In, Out]) lookup(ctx context.Context, x input) (*output, error) {
+	in, err := params.Decode[In](x.args)
+	if err != nil {
+		return nil, err
+	}
+	out, found, err := t.Lookup(ctx, in)
+	if err != nil || !found {
+		return nil, err
+	}
+	return t.output(out), nil
+}
+
+func (t Tool[In, Out]) undo(ctx context.Context, x input) (*output, error) {
+	in, err := params.Decode[In](x.args)
+	if err != nil {
+		return nil, err
+	}
+	var out Out
+	if x.reverses != nil {
+		if out, err = params.Decode[Out](x.reverses); err != nil {
+			return nil, err
+		}
+	}
+	if err := t.Undo(ctx, in, out); err != nil {
+		return nil, err
+	}
+	return &output{json: json.RawMessage("{}")}, nil
+}
+
+// output describes a success. Nothing that goes wrong here makes it less of one.
+func (t Tool[In, Out]) output(out Out) *output {
+	o := &output{value: &out, remoteID: t.remoteID(out)}
+	_ = guard(func() error {
+		var buf bytes.Buffer
+		enc := json.NewEncoder(&buf)
+		enc.SetEscapeHTML(false)
+		if enc.Encode(&out) == nil {
+			o.json = bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
+		}
+		return nil
+	})
+	return o
+}
+
+func (t Tool[In, Out]) remoteID(out Out) (id string) {
+	if t.RemoteID != nil {
+		_ = guard(func() error {
+			id = t.RemoteID(out)
+			return nil
+		})
+	}
+	return id
+}
+
+func (t Tool[In, Out]) readOutput(data json.RawMessage) (remoteID string, err error) {
+	out, err := params.Decode[Out](data)
+	if err != nil {
+		return "", err
+	}
+	return t.remoteID(out), nil
+}
+
+// toolbox holds the wrapped tools, and their undos, by the name of their records.
+type toolbox struct {
+	mu     sync.RWMutex
+	byName map[string]*tool
+}
+
+func (b *toolbox) get(name string) *tool {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return b.byName[name]
+}
+
+// all returns the tools that can be called.
+func (b *toolbox) all() []*tool {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	var tools []*tool
+	for _, t := range b.byName {
+		if t.name == t.info.Name {
+			tools = append(tools, t)
+		}
+	}
+	return tools
+}
+
+var errWrapped = errors.New("this layer already has a tool of that name; wrap each tool once")
+
+func (b *toolbox) add(t *tool) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.byName[t.name] != nil {
+		return errWrapped
+	}
+	if b.byName == nil {
+		b.byName = map[string]*tool{}
+	}
+	b.byName[t.name] = t
+	if t.undo != nil {
+		b.byName[t.undo.name] = t.undo
+	}
+	return nil
+}
+
+func (l *Layer) register(t *tool) error {
+	if !l.enter(false) {
+		return ErrClosed
+	}
+	defer l.leave()
+	if l.tools.get(t.name) != nil {
+		return errWrapped
+	}
+	if !t.info.ReadOnly {
+		ctx, cancel := context.WithTimeout(context.Background(), defaultTimeout)
+		defer cancel()
+		if err := l.pinIdentity(ctx, t.name, t.identity); err != nil {
+			return err
+		}
+	}
+	if err := l.tools.add(t); err != nil {
+		return err
+	}
+	l.worker.wakeAt(l.now()) // an earlier process may have left work for this tool
+	return nil
+}
