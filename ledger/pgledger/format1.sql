@@ -20,6 +20,13 @@ CREATE TABLE {schema}.ledger_entries (
     toast_tuple_target = 8160
 );
 
+CREATE VIEW {schema}.intents AS
+SELECT f[1] AS id, f[2] AS tenant, f[3] AS tool, f[4] AS state, f[5] AS flag, f[6] AS actor,
+    f[7] AS request_id, f[8] AS conversation, f[9]::bigint AS round, f[10] AS remote_id,
+    f[11]::timestamptz AS created, f[12]::timestamptz AS updated, f[13]::json AS args, f[14]::json AS output
+FROM {schema}.ledger_entries e, string_to_array(convert_from(e.summary, 'UTF8'), chr(31), '') f
+WHERE e.summary IS NOT NULL;
+
 -- The versions of writes whose sender lost sight of them. None may apply later.
 CREATE TABLE {schema}.ledger_fences (version bigint PRIMARY KEY);
 
