@@ -170,6 +170,13 @@ func (l *Layer) emit(events ...ledger.Event) {
 	}
 }
 
+// emitNow is emit for what a person does, which is stored before they are
+// answered. The change itself is durable already, so a failure only delays the trail.
+func (l *Layer) emitNow(events ...ledger.Event) {
+	l.emit(events...)
+	_ = l.backlog.flushTrail()
+}
+
 // complain logs trouble that tends to repeat, once for as long as it stays the same.
 func (l *Layer) complain(what string, err error) {
 	text := fmt.Sprint(err)

@@ -185,7 +185,7 @@ func (l *Layer) order(ctx context.Context, seen ledger.Ref, note string, action 
 		if err := action(r, machine.Order{Seen: seen, By: a, Note: l.secretsOf(&r).scrub(note)}); err != nil {
 			return err
 		}
-		_ = l.backlog.flushTrail() // it is in the record already, and the trail tries again
+		l.emitNow()
 		return nil
 	})
 }

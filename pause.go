@@ -68,8 +68,7 @@ func (l *Layer) editPauses(ctx context.Context, kind ledger.EventKind, p ledger.
 		return edit(others, len(others) < len(all))
 	})
 	if err == nil {
-		l.emit(ledger.Event{Time: p.Time, Kind: kind, Tool: machine.Clip(p.Tool, maxToolName), Tenant: p.Tenant, Actor: p.Actor, Detail: p.Note})
-		_ = l.backlog.flushTrail() // the trail tries again
+		l.emitNow(ledger.Event{Time: p.Time, Kind: kind, Tool: machine.Clip(p.Tool, maxToolName), Tenant: p.Tenant, Actor: p.Actor, Detail: p.Note})
 	}
 	return err
 }

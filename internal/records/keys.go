@@ -11,6 +11,8 @@ import (
 // The key space. An id is 16 bytes and a time is 8, in an order-preserving form.
 // Index entries change in the same swap as their record, whose version guards them.
 const (
+	incompleteKey = "\x00incomplete" // set by ledger.Copy until its copy is whole
+
 	formatKey = "v" // the format's number
 	pauseKey  = "p" // every pause
 

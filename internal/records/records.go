@@ -37,7 +37,14 @@ type DB struct {
 func Open(ctx context.Context, store ledger.Store) (*DB, error) {
 	db := &DB{store: store}
 	db.charges = batch.New(maxChargedBytes, (*chargedSwap).size, db.swapCharged)
-	err := db.edit(ctx, formatKey, func(stored []byte) ([]byte, error) {
+	got, err := store.Get(ctx, incompleteKey)
+	if err != nil {
+		return nil, err
+	}
+	if got[0].Version != ledger.Absent {
+		return nil, fmt.Errorf("%w: it is a copy that did not finish; run the copy again", ledger.ErrDamaged)
+	}
+	err = db.edit(ctx, formatKey, func(stored []byte) ([]byte, error) {
 		if stored == nil {
 			return []byte(strconv.Itoa(format)), nil
 		}

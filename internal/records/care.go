@@ -1,0 +1,165 @@
+package records
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/ledger"
+)
+
+const careBatch = 256
+
+// Prune deletes the closed records last updated before cutoff that choose picks,
+// with their indexes. It calls pruned after each batch.
+func (db *DB) Prune(ctx context.Context, cutoff time.Time, choose func(*machine.Record) bool, pruned func(n int)) error {
+	r := ledger.Range{From: closedPrefix, To: closedPrefix + timeBytes(cutoff), Limit: careBatch}
+	for races := 0; races < MaxRaces; {
+		page, err := db.store.Scan(ctx, r)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		rs, err := db.LoadAll(ctx, idsOf(page))
+		if err != nil {
+			return err
+		}
+		rs = slices.DeleteFunc(rs, func(r machine.Record) bool {
+			return !r.Exists() || isOpen(&r) || !r.Updated.Before(cutoff) || !choose(&r)
+		})
+		if len(rs) > 0 {
+			if _, err := db.store.Swap(ctx, deletions(rs)...); errors.Is(err, ledger.ErrConflict) {
+				races++
+				continue
+			} else if err != nil {
+				return err
+			}
+			pruned(len(rs))
+		}
+		r.From = page[len(page)-1].Key + "\x00"
+	}
+	return ledger.ErrConflict
+}
+
+func idsOf(entries []ledger.Entry) []string {
+	ids := make([]string, len(entries))
+	for i, e := range entries {
+		ids[i] = idAtEnd(e.Key)
+	}
+	return ids
+}
+
+func deletions(rs []machine.Record) []ledger.Change {
+	var changes []ledger.Change
+	for _, r := range rs {
+		changes = append(changes, ledger.Change{Key: recordKey(r.ID), Expect: r.Version})
+		for _, key := range indexKeys(&r) {
+			changes = append(changes, ledger.Change{Key: key, Expect: ledger.AnyVersion})
+		}
+		for round := 2; round <= r.Round; round++ {
+			changes = append(changes, ledger.Change{Key: roundKey(r.ID, round), Expect: ledger.AnyVersion})
+		}
+	}
+	return changes
+}
+
+func indexKeys(r *machine.Record) []string {
+	var keys []string
+	for _, c := range indexes(r) {
+		keys = append(keys, c.Key)
+	}
+	return keys
+}
+
+// Verify checks that every value can be read, that every record is in its
+// indexes, and that every index entry belongs to a record. Others may write meanwhile.
+func (db *DB) Verify(ctx context.Context, checked func(records int)) error {
+	for r := (ledger.Range{Limit: careBatch}); ; {
+		page, err := db.store.Scan(ctx, r)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		var rs []machine.Record
+		var indexed []ledger.Entry
+		for _, e := range page {
+			switch e.Key[:1] {
+			case recordPrefix:
+				rs = append(rs, machine.Record{})
+				rs[len(rs)-1], err = decodeRecord(e)
+			case openPrefix, closedPrefix, agingPrefix, holdPrefix:
+				indexed = append(indexed, e)
+			default:
+				err = readable(e)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if err := errors.Join(db.verifyIndexed(ctx, rs), db.verifyOwned(ctx, indexed)); err != nil {
+			return err
+		}
+		checked(len(rs))
+		r.From = page[len(page)-1].Key + "\x00"
+	}
+}
+
+func readable(e ledger.Entry) error {
+	switch e.Key[:1] {
+	case pauseKey:
+		_, err := decodePauses(e.Value)
+		return err
+	case counterPrefix:
+		return decode("a limit's counter", e.Value, new(machine.Counter))
+	case toolPrefix:
+		return decode("a tool's settings", e.Value, new(Identity))
+	case trailPrefix:
+		return decode("the audit trail", e.Value, new(eventBatch))
+	}
+	return nil
+}
+
+// verifyIndexed checks that each of rs, if it is still as read, has its index entries.
+func (db *DB) verifyIndexed(ctx context.Context, rs []machine.Record) error {
+	if len(rs) == 0 {
+		return nil
+	}
+	var keys []string
+	for _, r := range rs {
+		keys = append(append(keys, recordKey(r.ID)), indexKeys(&r)...)
+	}
+	got, err := db.store.Get(ctx, keys...)
+	i, current := -1, false
+	for _, e := range got {
+		if e.Key[:1] == recordPrefix {
+			i++
+			current = e.Version == rs[i].Version
+		} else if current && e.Version == ledger.Absent {
+			return fmt.Errorf("%w: record %s is missing from an index; restore a backup", ledger.ErrDamaged, rs[i].ID)
+		}
+	}
+	return err
+}
+
+// verifyOwned checks that each of entries, if it is still there, is one that its record must have.
+func (db *DB) verifyOwned(ctx context.Context, entries []ledger.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	var keys []string
+	for _, e := range entries {
+		keys = append(keys, e.Key, recordKey(idAtEnd(e.Key)))
+	}
+	got, err := db.store.Get(ctx, keys...)
+	for pair := range slices.Chunk(got, 2) {
+		r, err := decodeRecord(pair[1])
+		if err != nil {
+			return err
+		}
+		if pair[0].Version != ledger.Absent && !slices.Contains(indexKeys(&r), pair[0].Key) {
+			return fmt.Errorf("%w: an index lists record %s, which is missing or differs; restore a backup", ledger.ErrDamaged, r.ID)
+		}
+	}
+	return err
+}
