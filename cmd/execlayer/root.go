@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"io"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// app is one run of the command: its streams and its global flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	ledger   string
+	json     bool
+	as       string
+	roles    []string
+	tenant   string
+	keysFile string
+}
+
+// The headings of the help.
+const (
+	groupLook  = "look"
+	groupAct   = "act"
+	groupServe = "serve"
+	groupCare  = "care"
+)
+
+// run executes a command line and returns the exit code.
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	root.SetArgs(args)
+	began := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		// Cobra checks these only after this hook, and they are usage errors too.
+		if err := cmd.ValidateRequiredFlags(); err != nil {
+			return err
+		}
+		err := cmd.ValidateFlagGroups()
+		began = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitOK
+	}
+	if !began {
+		err = usageError(err)
+	}
+	return a.report(cmd, err)
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "execlayer",
+		Short: "See what needs a person in an execlayer ledger, and settle it",
+		Long: `See what needs a person in an execlayer ledger, and settle it.
+
+Every command works whether or not the application is running.
+Whoever can write the ledger is an operator: --as and --role are taken on trust.`,
+		Example: `  export EXECLAYER_LEDGER=agent.db
+  execlayer list
+  execlayer list --all --grep 48291
+  execlayer show 3f2a
+  execlayer resolve 3f2a --happened --note "re_91 in the dashboard"`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+
+	f := root.PersistentFlags()
+	f.StringVarP(&a.ledger, "ledger", "l", "", "the ledger's `PATH_OR_URL` (default $"+envLedger+")")
+	f.BoolVar(&a.json, "json", false, "write JSON, for a program")
+	f.StringVar(&a.as, "as", "", "act as `NAME` (default: your login)")
+	f.StringSliceVar(&a.roles, "role", nil, "act in this `ROLE`; may be repeated")
+	f.StringVar(&a.tenant, "tenant", "", "see and touch only this `TENANT` (default: all)")
+	f.StringVar(&a.keysFile, "seal-keys", "", "read the seal keys from `FILE` (default $"+envSealKeys+")")
+
+	group := func(id, title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: id, Title: title})
+		for _, c := range commands {
+			c.GroupID = id
+			root.AddCommand(c)
+		}
+	}
+	group(groupServe, "Serve:", consoleCommand(a), proxyCommand(a))
+	return root
+}
+
+// version returns the module's version, as the go command stamped it.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
