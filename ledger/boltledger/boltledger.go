@@ -14,7 +14,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -34,11 +33,10 @@ const (
 
 // Store is a [ledger.Store] in a bbolt file.
 type Store struct {
-	file   file
-	lock   lock
-	users  *flock.Flock
-	swaps  *batch.Queue[*swap]
-	chores atomic.Int32 // long operations under way
+	file  file
+	lock  lock
+	users *flock.Flock
+	swaps *batch.Queue[*swap]
 
 	mu         sync.Mutex
 	closed     chan struct{}
@@ -139,9 +137,8 @@ func (s *Store) start(mustExist bool) error {
 	if err := s.file.open(); err != nil {
 		return err
 	}
-	if side, err := os.OpenFile(s.file.sealPath, os.O_CREATE, 0o600); err == nil {
-		_ = side.Close()
-	}
+	_ = touch(s.file.sealPath) // it usually exists, and only saves time
+	s.file.giveSideFiles(lockSuffix, queueSuffix, usersSuffix, sealSuffix)
 	return s.file.close()
 }
 
@@ -176,7 +173,7 @@ func (s *Store) Get(ctx context.Context, keys ...string) ([]ledger.Entry, error)
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return nil, s.file.explain(err)
 	}
 	return entries, nil
 }
@@ -198,13 +195,9 @@ func (s *Store) Scan(ctx context.Context, r ledger.Range) ([]ledger.Entry, error
 		})
 	})
 	if err != nil {
-		return nil, err
+		return nil, s.file.explain(err)
 	}
 	return entries, nil
-}
-
-func (s *Store) read(ctx context.Context, do func(*view) error) error {
-	return s.file.explain(s.use(ctx, func() error { return s.file.read(do) }))
 }
 
 // Swap implements [ledger.Store]. Once its commit has begun, it ignores the end of ctx.

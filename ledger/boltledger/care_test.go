@@ -24,22 +24,43 @@ func requireNoTempFiles(t *testing.T, path string) {
 	require.Empty(t, left)
 }
 
-func TestABackupIsOfOneInstantThoughWritesGoOn(t *testing.T) {
+func compactUnlessBusy(t *testing.T, s *boltledger.Store) error {
+	if err := s.Compact(t.Context(), nil); err != nil && !strings.Contains(err.Error(), "already being compacted") {
+		return err
+	}
+	return nil
+}
+
+// Another process writes between every two steps, ahead of the copy and behind it.
+func TestCareKeepsUpWithWritesThatGoOnMeanwhile(t *testing.T) {
 	t.Parallel()
-	path, backup := tempPath(t), tempPath(t)
-	want, _ := fill(t, path)
-	s, r := open(t, path, boltledger.LogLimit(0)), rand.New(rand.NewPCG(1, 1))
-	var reports []float64
-	require.NoError(t, s.Backup(t.Context(), backup, func(done float64) {
-		// The first report comes before any byte is copied.
-		for i := 0; len(reports) == 0 && i < 10; i++ {
-			_, err := s.Swap(t.Context(), randomChanges(r, 200, filledKeys)...)
-			require.NoError(t, err)
-		}
-		reports = append(reports, done)
-	}))
-	require.True(t, slices.IsSorted(reports))
-	require.InDelta(t, 1, reports[len(reports)-1], 0)
+	const keys = 6000
+	path, backup, want := tempPath(t), tempPath(t), contents{}
+	s, other, r := open(t, path), open(t, path, boltledger.LogLimit(64<<10)), rand.New(rand.NewPCG(1, 1))
+	require.NoError(t, want.swap(t.Context(), s, randomChanges(r, keys, keys)...))
+	meanwhile := func(care func(context.Context, boltledger.Progress) error) {
+		var reports []float64
+		require.NoError(t, care(t.Context(), func(done float64) {
+			if reports = append(reports, done); done == 1 {
+				return
+			}
+			changes := randomChanges(r, 1+r.IntN(200), keys)
+			if len(reports)%4 == 0 { // empty whole leaves
+				changes = nil
+				for _, e := range want.sorted()[r.IntN(len(want)-100):][:100] {
+					changes = append(changes, ledger.Change{Key: e.Key, Expect: e.Version})
+				}
+			}
+			require.NoError(t, want.swap(t.Context(), other, changes...))
+		}))
+		require.Greater(t, len(reports), 4)
+		require.True(t, slices.IsSorted(reports))
+		require.Equal(t, len(reports)-1, slices.Index(reports, 1))
+	}
+	meanwhile(s.Compact)
+	want.requireIn(t, other)
+	meanwhile(s.Verify)
+	meanwhile(func(ctx context.Context, p boltledger.Progress) error { return s.Backup(ctx, backup, p) })
 	requireNoTempFiles(t, backup)
 
 	restored := open(t, backup, boltledger.MustExist())
@@ -85,12 +106,11 @@ func TestCompactShrinksTheFileUnderItsOtherUsers(t *testing.T) {
 	deleted := want["card"].Version
 	require.NoError(t, want.swap(t.Context(), other, ledger.Change{Key: "card", Expect: deleted}))
 
-	reports := 0
-	require.NoError(t, s.Compact(t.Context(), func(float64) {
-		reports++
-		want.requireIn(t, s)
+	require.NoError(t, s.Compact(t.Context(), func(done float64) {
+		if done < 1 {
+			require.ErrorIs(t, other.Compact(t.Context(), nil), ledger.ErrUnavailable)
+		}
 	}))
-	require.Greater(t, reports, 1)
 	require.Less(t, fileSize(t, path), int64(6<<20))
 	require.False(t, bytes.Contains(readFile(t, path), []byte("secret")))
 
@@ -130,7 +150,7 @@ func TestReadsWritesAndCareRunAtOnce(t *testing.T) {
 		s := stores[i%2]
 		switch i % care {
 		case 0, 11:
-			return s.Compact(t.Context(), nil)
+			return compactUnlessBusy(t, s)
 		case 2:
 			return s.Verify(t.Context(), nil)
 		case 13:

@@ -3,6 +3,7 @@ package boltledger
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -137,7 +138,7 @@ func (f *file) appendLog(s *pages.Snapshot, h head, record []byte) error {
 
 // checkpoint moves the log's entries and these into the tree.
 func (f *file) checkpoint(s *pages.Snapshot, h head, entries []ledger.Entry) error {
-	slices.Reverse(entries) // newest first, which is the one that Compact keeps
+	slices.Reverse(entries) // newest first, which is the one that CompactFunc keeps
 	entries = slices.AppendSeq(entries, f.view.log.Range(ledger.Range{}))
 	slices.SortStableFunc(entries, func(a, b ledger.Entry) int { return strings.Compare(a.Key, b.Key) })
 	entries = slices.CompactFunc(entries, func(a, b ledger.Entry) bool { return a.Key == b.Key })
@@ -146,7 +147,7 @@ func (f *file) checkpoint(s *pages.Snapshot, h head, entries []ledger.Entry) err
 		return err
 	}
 	h.TxID++
-	h.Checkpoints++
+	h.Epoch = rand.Uint64()
 	h.Tree, h.Log = root, logExtent{}
 	return f.write(s, update{head: h, bucket: treeBucket, writes: writes, emptyLog: true}, f.refresh)
 }

@@ -31,7 +31,7 @@ func initialize(temp string, h head) error {
 	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := os.WriteFile(temp, nil, 0o600); err != nil {
+	if err := touch(temp); err != nil {
 		return err
 	}
 	w, err := openBolt(temp)
@@ -48,6 +48,15 @@ func initialize(temp string, h head) error {
 		return put(tx, headBucket, tree.Write{Chunk: h.encode()})
 	})
 	return errors.Join(err, w.db.Close())
+}
+
+// touch makes an empty file, which must not exist.
+func touch(path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return f.Close()
 }
 
 // publish gives a synced file its name, durably. Unlike a rename, a link never replaces a file.

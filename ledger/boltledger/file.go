@@ -23,8 +23,7 @@ type file struct {
 
 	// writing is held for a whole commit. Its holder may read all that mu guards.
 	writing sync.Mutex
-	writer  *writer        // nil until a turn's first write
-	pins    sync.WaitGroup // backups and checks that are reading the file
+	writer  *writer // nil until a turn's first write
 
 	// mu is held by readers, and by a writer only to publish a commit that is
 	// already durable. So reads wait for no sync, and have ended before the

@@ -29,13 +29,13 @@ var errNewerFormat = errors.New("upgrade execlayer to open it")
 // In every format it is stored under key zero, starts with Format and ends with
 // its own checksum, so that a newer file can be told from a damaged one.
 type head struct {
-	Format      uint32
-	Ledger      [16]byte       // random; tells this ledger from one put in its place
-	TxID        uint64         // bbolt's number for the commit; tells this head from an older one
-	Version     ledger.Version // of the latest swap
-	Checkpoints uint64
-	Tree        tree.Root
-	Log         logExtent
+	Format  uint32
+	Ledger  [16]byte       // random; tells this ledger from one put in its place
+	TxID    uint64         // bbolt's number for the commit; tells this head from an older one
+	Version ledger.Version // of the latest swap
+	Epoch   uint64         // random, and new whenever the log is emptied
+	Tree    tree.Root
+	Log     logExtent
 }
 
 type logExtent struct{ Commits, Chunks, Size, Sum uint64 }

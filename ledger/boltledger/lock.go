@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -11,12 +12,22 @@ import (
 
 // The side files of a ledger are named by adding these to its path.
 const (
-	lockSuffix  = ".lock"  // locked by the process that has the turn
-	queueSuffix = ".queue" // locked by the process that is next
-	usersSuffix = ".users" // locked, shared, by every open Store
-	sealSuffix  = ".seal"  // the checksum of the freelist
-	tempSuffix  = ".tmp"   // a ledger being created or compacted
+	lockSuffix    = ".lock"    // locked by the process that has the turn
+	queueSuffix   = ".queue"   // locked by the process that is next
+	usersSuffix   = ".users"   // locked, shared, by every open Store
+	sealSuffix    = ".seal"    // the checksum of the freelist
+	compactSuffix = ".compact" // locked by the process that is compacting
+	tempSuffix    = ".tmp"     // a ledger being created or compacted
 )
+
+// giveSideFiles gives side files to the ledger's owner, whom an operator working as root would otherwise lock out.
+func (f *file) giveSideFiles(suffixes ...string) {
+	if info, err := os.Stat(f.path); err == nil && os.Geteuid() == 0 {
+		for _, suffix := range suffixes {
+			_ = copyOwner(f.path+suffix, info) // root can still use them
+		}
+	}
+}
 
 // queuePatience is how long a process that is next may leave a free lock untaken
 // before others pass it. It may have been suspended.
@@ -46,8 +57,8 @@ func (l *lock) acquire(cancel <-chan struct{}) error {
 			}
 		}
 		if waited > l.timeout {
-			return fmt.Errorf("another process has held %s for over %v: it is suspended, "+
-				"stuck on its disk, or backing up, verifying or compacting a large ledger", l.held.Path(), l.timeout)
+			return fmt.Errorf("another process has held %s for over %v: "+
+				"it is suspended or stuck on its disk; resume it or end it", l.held.Path(), l.timeout)
 		}
 		select {
 		case <-cancel:

@@ -50,7 +50,7 @@ func countForEver(t *testing.T, path string) {
 		require.NoError(t, err)
 		fmt.Println(n)
 		if n%20 == 0 {
-			require.NoError(t, s.Compact(t.Context(), nil))
+			require.NoError(t, compactUnlessBusy(t, s))
 		}
 	}
 }

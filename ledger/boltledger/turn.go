@@ -26,12 +26,20 @@ type turn struct {
 	used  bool // since the last tick
 }
 
-// chore is use for an operation that takes long.
-func (s *Store) chore(ctx context.Context, do func() error) error {
+// read calls do with the latest durable view.
+func (s *Store) read(ctx context.Context, do func(*view) error) error {
+	return s.use(ctx, func() error { return s.file.read(do) })
+}
+
+// exclusively is read, with no commit under way or starting until do returns.
+func (s *Store) exclusively(ctx context.Context, do func(*view) error) error {
 	return s.use(ctx, func() error {
-		s.chores.Add(1)
-		defer s.chores.Add(-1)
-		return do()
+		s.file.writing.Lock()
+		defer s.file.writing.Unlock()
+		if _, err := s.file.usable(); err != nil {
+			return err
+		}
+		return do(&s.file.view)
 	})
 }
 
@@ -138,6 +146,5 @@ func (s *Store) shouldEnd(t *turn) bool {
 	idle := t.users == 0 && !t.used
 	t.used = false
 	s.mu.Unlock()
-	// Ending the turn in a chore would stall this process too, and free the file no sooner.
-	return idle || s.chores.Load() == 0 && s.lock.wanted()
+	return idle || s.lock.wanted()
 }

@@ -25,12 +25,12 @@ func (v *view) advance(s *pages.Snapshot) error {
 		return err
 	case v.head != head{} && h.Ledger != v.head.Ledger:
 		return pages.Damaged("the file was replaced by another ledger while in use")
-	case h.Version < v.head.Version || h.Checkpoints == v.head.Checkpoints && h.Log.Chunks < v.head.Log.Chunks:
+	case h.Version < v.head.Version || h.Epoch == v.head.Epoch && h.Log.Chunks < v.head.Log.Chunks:
 		return pages.Damaged("the file was replaced by an older copy while in use")
 	}
 	next := view{head: h, tree: tree.Tree{Root: h.Tree, Cache: v.tree.Cache}}
 	var seen logExtent
-	if h.Checkpoints == v.head.Checkpoints && h.Tree == v.head.Tree {
+	if h.Epoch == v.head.Epoch && h.Tree == v.head.Tree {
 		seen, next.log = v.head.Log, v.log
 	}
 	news, err := readChunks(s, logBucket, seen.Chunks, h.Log.Chunks)

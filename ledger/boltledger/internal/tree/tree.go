@@ -145,6 +145,13 @@ func (t Tree) entry(it item) (ledger.Entry, error) {
 
 // Scan yields the entries of r in its order, whatever its Limit, until yield returns false.
 func (t Tree) Scan(r ledger.Range, yield func(ledger.Entry) bool) error {
+	return t.items(r, func(it item) (bool, error) {
+		e, err := t.entry(it)
+		return err == nil && yield(e), err
+	})
+}
+
+func (t Tree) items(r ledger.Range, yield func(item) (more bool, err error)) error {
 	if t.Root.Height == 0 {
 		return nil
 	}
@@ -152,7 +159,7 @@ func (t Tree) Scan(r ledger.Range, yield func(ledger.Entry) bool) error {
 	return err
 }
 
-func (t Tree) scan(ref Ref, height uint8, r ledger.Range, yield func(ledger.Entry) bool) (more bool, err error) {
+func (t Tree) scan(ref Ref, height uint8, r ledger.Range, yield func(item) (bool, error)) (more bool, err error) {
 	n, err := t.node(ref, height)
 	if err != nil {
 		return false, err
@@ -172,9 +179,7 @@ func (t Tree) scan(ref Ref, height uint8, r ledger.Range, yield func(ledger.Entr
 				more, err = t.scan(ref, height-1, r, yield)
 			}
 		} else if string(it.key) >= r.From && (r.To == "" || string(it.key) < r.To) {
-			var e ledger.Entry
-			e, err = t.entry(it)
-			more = err == nil && yield(e)
+			more, err = yield(it)
 		}
 	}
 	return more, err
