@@ -1,0 +1,68 @@
+package execlayertest
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"example.com/execlayer/retry"
+)
+
+// Fault stands between a [Service] and one request. Calling apply lets the
+// request reach the service; it does so once, however often it is called. The
+// tool returns the fault's error. If that is nil, the request is applied, if it
+// has not been, and answered.
+//
+// A function of your own can do whatever those here do not, such as block on a
+// channel or call [Process.Crash].
+type Fault func(ctx context.Context, clock *Clock, apply func()) error
+
+// ErrNoReply is what a tool gets from [LoseReply], [DropRequest] and
+// [LandLate]. As on a real network, it does not tell them apart.
+var ErrNoReply = errors.New("execlayertest: the connection closed without a reply")
+
+// LoseReply applies the request and loses the reply.
+func LoseReply(_ context.Context, _ *Clock, apply func()) error {
+	apply()
+	return ErrNoReply
+}
+
+// DropRequest loses the request on its way.
+func DropRequest(context.Context, *Clock, func()) error { return ErrNoReply }
+
+// LandLate gives no reply, and applies the request d later.
+func LandLate(d time.Duration) Fault {
+	return func(_ context.Context, clock *Clock, apply func()) error {
+		clock.AfterFunc(d, apply)
+		return ErrNoReply
+	}
+}
+
+// Hang applies the request and never replies: it advances the clock until the
+// attempt's deadline.
+func Hang(ctx context.Context, clock *Clock, apply func()) error {
+	apply()
+	_ = clock.Sleep(ctx, 365*24*time.Hour) // outside a layer, no timer may end ctx
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+// Panic applies the request and panics.
+func Panic(_ context.Context, _ *Clock, apply func()) error {
+	apply()
+	panic("execlayertest: the tool panicked")
+}
+
+// Refuse applies nothing, and returns reason marked [retry.Refused].
+func Refuse(reason string) Fault { return Fail(retry.Refused(errors.New(reason))) }
+
+// NotApplied applies nothing, and returns an error marked [retry.NotApplied].
+func NotApplied(context.Context, *Clock, func()) error {
+	return retry.NotApplied(errors.New("execlayertest: the service is busy"))
+}
+
+// Fail applies nothing, and returns err. If that is marked
+// [retry.RefusedUnderKey], a service that honours keys stores it under the key.
+func Fail(err error) Fault {
+	return func(context.Context, *Clock, func()) error { return err }
+}

@@ -1,0 +1,88 @@
+package execlayertest
+
+import (
+	"errors"
+	"sync"
+
+	"example.com/execlayer"
+	"example.com/execlayer/ledger"
+)
+
+// Process is an application with a layer, which a test can crash and restart.
+// Several may share a store and a clock.
+type Process struct {
+	store ledger.Store
+	cfg   execlayer.Config
+	wrap  func(*execlayer.Layer)
+
+	mu    sync.Mutex
+	life  *life
+	dying sync.WaitGroup
+}
+
+// Start starts a process on store, which it borrows. cfg.Clock is required.
+// wrap wraps the application's tools; it is called again at each restart.
+func Start(store ledger.Store, cfg execlayer.Config, wrap func(*execlayer.Layer)) (*Process, error) {
+	if store == nil || cfg.Clock == nil || wrap == nil {
+		return nil, errors.New("execlayertest: Start needs a store such as memledger.New(), a Config.Clock from NewClock, and a function that wraps the tools")
+	}
+	p := &Process{store: store, cfg: cfg, wrap: wrap}
+	if err := p.boot(); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Process) boot() error {
+	l, err := newLife(p.store, p.cfg)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	p.life = l
+	p.mu.Unlock()
+	p.wrap(l.layer)
+	return nil
+}
+
+func (p *Process) current() *life {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.life
+}
+
+// Layer returns the layer made by the latest start.
+func (p *Process) Layer() *execlayer.Layer { return p.current().layer }
+
+// Crash is kill -9. From then on the layer reads, writes, sends and logs
+// nothing, and the contexts of its running tools have ended. A ledger write
+// under way may still land. Its callers would be dead too; here they get
+// Unknown.
+//
+// Crash does not wait, so a tool, a hook or a [Fault] may call it to choose
+// the moment.
+func (p *Process) Crash() {
+	if l := p.current(); l.kill() {
+		// Its error is that it could not write, which is the point.
+		p.dying.Go(func() { _ = l.layer.Close() })
+	}
+}
+
+// Restart crashes the process, unless it has crashed, and starts it again on
+// the same store. No time passes: advance the clock for the dead layer's leases
+// to lapse.
+func (p *Process) Restart() error {
+	p.Crash()
+	p.current().drain()
+	return p.boot()
+}
+
+// Close closes the layer, unless it has crashed, and waits for the goroutines
+// of all that have.
+func (p *Process) Close() error {
+	defer p.dying.Wait()
+	if l := p.current(); !l.dead() {
+		return l.layer.Close()
+	}
+	return nil
+}

@@ -1,0 +1,7 @@
+package scenarios
+
+import "testing"
+
+func authority(t *testing.T, open opener) {
+	group(t, open, "authority")
+}
