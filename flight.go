@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"example.com/execlayer/internal/latch"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/policy"
 )
@@ -30,7 +31,7 @@ type flight struct {
 
 	// mu is held across each write, so a caller leaves either before a write,
 	// which then knows, or after it, and takes the answer if there is one.
-	mu      sync.Mutex
+	mu      latch.Latch
 	left    Status      // what the caller was told on leaving
 	landed  atomic.Bool // the caller has, or is about to have, its answer
 	inDoubt atomic.Bool
@@ -39,7 +40,7 @@ type flight struct {
 
 func (l *Layer) newFlight(ctx context.Context, t *tool, id string, caller *machine.Caller) *flight {
 	return &flight{
-		l: l, tool: t, id: id, ctx: ctx, done: make(chan struct{}),
+		l: l, tool: t, id: id, ctx: ctx, mu: latch.New(), done: make(chan struct{}),
 		session: machine.Session{Terms: &t.terms, Lease: l.cfg.Lease, Drives: true, Caller: caller},
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/execlayer/internal/latch"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/records"
 )
@@ -29,7 +30,7 @@ type worker struct {
 	slots   chan struct{}
 	polling sync.WaitGroup
 
-	dispatching sync.Mutex // one pass at a time reads the index and starts visits
+	dispatching latch.Latch // one pass at a time reads the index and starts visits
 	trimmed     time.Time
 
 	mu        sync.Mutex
@@ -40,6 +41,7 @@ type worker struct {
 
 func (w *worker) start(l *Layer) {
 	w.l, w.slots, w.visiting = l, make(chan struct{}, maxVisits), map[string]chan struct{}{}
+	w.dispatching = latch.New()
 	if l.cfg.NoWorker {
 		return
 	}

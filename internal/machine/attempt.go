@@ -155,6 +155,9 @@ func (e Returned) apply(t *turn) error {
 	if t.Token != e.Claimed.Token {
 		return nil
 	}
+	if t.behind() {
+		t.Ended = t.ended() // this clock cannot say when it ended
+	}
 	t.Token, t.Ended = 0, later(t.Ended, t.stamp())
 	t.NotBefore = t.stamp().Add(max(t.backoff(t.Tries), e.Wait))
 	refused := e.Mark == mark.Refused || e.Mark == mark.RefusedUnderKey

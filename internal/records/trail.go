@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/execlayer/internal/latch"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/wire"
 	"example.com/execlayer/ledger"
@@ -31,7 +32,7 @@ type Trail struct {
 	db     *DB
 	writer [6]byte
 
-	flushing sync.Mutex // keeps a flush from returning before an earlier one's events are stored
+	flushing latch.Latch // keeps a flush from returning before an earlier one's events are stored
 
 	mu       sync.Mutex
 	events   []ledger.Event
@@ -42,7 +43,7 @@ type Trail struct {
 
 // Trail returns a new writer of the audit trail.
 func (db *DB) Trail() *Trail {
-	t := &Trail{db: db}
+	t := &Trail{db: db, flushing: latch.New()}
 	rand.Read(t.writer[:])
 	return t
 }
