@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"time"
 
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/params"
 	"example.com/execlayer/internal/records"
+	"example.com/execlayer/internal/seam"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
 )
@@ -66,6 +68,9 @@ func (c *call) find() *result {
 	ask := machine.Ask{Proposal: &c.proposal, Arrived: c.arrived, Nested: c.outer != ""}
 	if c.intent == nil {
 		ask.RepeatAfter = c.tool.repeatAfter
+		if d, ok := c.ctx.Value(seam.RepeatAfterKey{}).(time.Duration); ok {
+			ask.RepeatAfter, ask.Endless = d, true
+		}
 	}
 	now := c.l.now()
 	present := &stored

@@ -114,7 +114,7 @@ func (f *flight) look() error {
 
 // digest turns what a tool's function returned into what is stored of it.
 func (l *Layer) digest(t *tool, id string, in input, r returned) machine.Result {
-	known := append(secretsIn(in.args, t.terms.SecretArgs), secretsIn(in.reverses, t.terms.SecretOutput)...)
+	known := in.secrets(&t.terms)
 	switch {
 	case r.err != nil:
 		return machine.Result{Failed: true, Mark: r.mark, Wait: r.wait, Detail: l.quote(r.err, known, known.text(r.err))}

@@ -37,7 +37,7 @@ func (l *Layer) decide(ctx context.Context, t *tool, args json.RawMessage, need 
 	case d.Level < need:
 		return d, &denial{reason: fmt.Sprintf("the policy gives this actor the level %q for it", d.Level)}
 	}
-	if err := t.authorize(ctx, args); err != nil {
+	if err := t.authorize.run(ctx, args); err != nil {
 		kind, _ := mark.Of(err)
 		return d, &denial{l.quote(err, known, "its authorization check failed"), err, kind == mark.NotApplied}
 	}
@@ -96,7 +96,7 @@ func (c *call) authorize() *result {
 
 // checkRules runs a tool's Validate. An error marked NotApplied is undecided.
 func (l *Layer) checkRules(ctx context.Context, t *tool, args json.RawMessage) *denial {
-	err := t.validate(ctx, args)
+	err := t.validate.run(ctx, args)
 	if err == nil {
 		return nil
 	}
@@ -106,10 +106,10 @@ func (l *Layer) checkRules(ctx context.Context, t *tool, args json.RawMessage) *
 
 // validate is the stage that only a call which would begin something passes.
 func (c *call) validate() *result {
-	if c.validated {
+	if c.validated || c.tool.validate == nil {
 		return nil
 	}
-	c.validated = true
+	c.validated, c.again = true, true // it may be slow: read the record and the pauses again
 	if no := c.l.checkRules(c.ctx, c.tool, c.args.JSON); no != nil {
 		status := Invalid
 		if no.undecided {

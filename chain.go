@@ -127,7 +127,7 @@ func (l *Layer) serve(ctx context.Context, raw Call) Reply {
 		c.writes.Add(-1)
 	}
 	if c.txn != nil {
-		c.txn.note(res)
+		c.txn.note(c, res)
 	}
 	if c.typed != nil {
 		c.typed.result.Store(res)

@@ -83,7 +83,8 @@ type Config struct {
 	// first seals; all are tried for opening. To rotate, put a new key in front.
 	SealKeys [][]byte
 
-	// AuditRetention is how long the audit trail is kept. Zero means 30 days.
+	// AuditRetention is how long the audit trail is kept. It is stored in the
+	// ledger, for every process. Zero leaves it as it is: at first, 30 days.
 	AuditRetention time.Duration
 
 	// Versions names the application, the model and so on. It is stored with each intent as evidence.
@@ -154,7 +155,10 @@ func New(store ledger.Store, cfg Config) (*Layer, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), defaultTimeout)
 	defer cancel()
-	if l.db, err = records.Open(ctx, store); err != nil {
+	if l.db, err = records.Open(ctx, store); err == nil && cfg.AuditRetention > 0 {
+		err = l.db.KeepEvents(ctx, cfg.AuditRetention)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("execlayer: %w", err)
 	}
 	l.handler = l.serve
@@ -175,7 +179,7 @@ func (c Config) complete() (Config, error) {
 	case c.Lease < 0 || c.Lease > 0 && c.Lease < time.Millisecond:
 		return c, fmt.Errorf("execlayer: Config.Lease is %v; give a duration such as 15*time.Second, or zero for that default", c.Lease)
 	case c.AuditRetention < 0:
-		return c, errors.New("execlayer: Config.AuditRetention is negative; zero means 30 days")
+		return c, errors.New("execlayer: Config.AuditRetention is negative; give a duration, or zero to leave it as it is")
 	case slices.ContainsFunc(c.Middleware, func(m Middleware) bool { return m == nil }):
 		return c, errors.New("execlayer: Config.Middleware holds a nil; remove it")
 	}
@@ -187,9 +191,6 @@ func (c Config) complete() (Config, error) {
 	}
 	if c.Lease == 0 {
 		c.Lease = defaultLease
-	}
-	if c.AuditRetention == 0 {
-		c.AuditRetention = defaultRetention
 	}
 	c.Versions = maps.Clone(c.Versions)
 	return c, nil

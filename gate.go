@@ -49,7 +49,7 @@ func (f *flight) gate() machine.Event {
 		return machine.Postponed{Reason: no.reason}
 	case no != nil:
 		f.cause = joinErrors(no.cause, f.cause)
-		return machine.Forbidden{Seen: claim.Seen, Rule: claim.Decision.Rule, Reason: no.reason}
+		return machine.Forbidden{Seen: claim.Seen, Decision: claim.Decision, Reason: no.reason}
 	}
 	pauses, err := f.l.db.Pauses(ctx)
 	switch {
@@ -83,8 +83,11 @@ func (f *flight) prepare() (context.Context, input, machine.Event) {
 // Its values are the caller's if that is the requester, and otherwise Resume's.
 func (f *flight) context() (context.Context, error) {
 	r := &f.rec
-	if c := f.session.Caller; f.l.cfg.Resume == nil || c != nil && c.Actor == r.Actor.ID {
+	if c := f.session.Caller; c != nil && c.Actor == r.Actor.ID {
 		return f.asStored(f.ctx), nil
+	}
+	if f.l.cfg.Resume == nil {
+		return f.asStored(context.Background()), nil // never another actor's credentials
 	}
 	// Resume is asked once for each attempt or lookup, so that it can always be fresh.
 	limit, cancel := f.l.withDeadline(f.asStored(context.Background()), f.l.now().Add(f.tool.terms.Timeout))
@@ -104,7 +107,7 @@ func (f *flight) context() (context.Context, error) {
 
 func (f *flight) asStored(ctx context.Context) context.Context {
 	r, s := &f.rec, scopeOf(ctx).inside(f.l)
-	if s.actor.ID != r.Actor.ID || s.actor.Tenant != r.Actor.Tenant || s.actor.ID == "" && f.session.Caller == nil && s.actor.Roles == nil {
+	if s.actor.ID != r.Actor.ID || s.actor.Tenant != r.Actor.Tenant || s.actor.ID == "" && s.actor.Roles == nil {
 		s.actor = r.Actor // the same actor keeps its fresher roles
 	}
 	if s.outer = ""; !f.began {

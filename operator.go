@@ -113,6 +113,7 @@ func (l *Layer) MarkSucceeded(ctx context.Context, seen ledger.Ref, output json.
 		}
 		e := machine.MarkSucceeded{Order: o}
 		if len(output) > 0 {
+			e.Note = secretsIn(output, r.Terms.SecretOutput).scrub(e.Note)
 			if e.Output, e.RemoteID, err = l.markedOutput(&r, output); err != nil {
 				return &Error{cause: err, Reply: Reply{Status: Invalid, Message: "Nothing was marked, because the output is not usable" +
 					sentence(err.Error()) + " Correct it, or give none."}}
@@ -139,7 +140,7 @@ func (l *Layer) markedOutput(r *machine.Record, output json.RawMessage) (stored 
 			return stored, "", err
 		}
 	}
-	known := l.secretsOf(r)
+	known := l.sealer.secretsOf(*r)
 	stored, err = l.sealer.sealOutput(r.ID, compact, r.Terms.SecretOutput, &known)
 	return stored, known.scrub(remoteID), err
 }
@@ -182,7 +183,12 @@ func (l *Layer) order(ctx context.Context, seen ledger.Ref, note string, action 
 		if err != nil {
 			return err
 		}
-		if err := action(r, machine.Order{Seen: seen, By: a, Note: l.secretsOf(&r).scrub(note)}); err != nil {
+		steps, err := l.db.LoadAll(ctx, r.Steps)
+		if err != nil {
+			return err
+		}
+		note = l.sealer.secretsOf(append(steps, r)...).scrub(note)
+		if err := action(r, machine.Order{Seen: seen, By: a, Note: note}); err != nil {
 			return err
 		}
 		l.emitNow()
@@ -198,13 +204,4 @@ func (l *Layer) carryOut(ctx context.Context, r machine.Record, e machine.Event)
 	}
 	_, _, err := l.apply(ctx, r, e, s)
 	return err
-}
-
-// secretsOf returns r's secret arguments, as far as this process can open them.
-func (l *Layer) secretsOf(r *machine.Record) secrets {
-	if r.SealedArgs == nil {
-		return nil
-	}
-	in, _ := l.sealer.openInput(r)
-	return secretsIn(in.args, r.Terms.SecretArgs)
 }

@@ -88,7 +88,7 @@ func (l *Layer) undo(ctx context.Context, t *tool, step machine.Record, caller *
 		undo, err = f.rec, f.trouble
 	}
 	if err == nil && undo.State == ledger.Succeeded {
-		_, _, err = l.apply(ctx, step, machine.Reversed{}, machine.Session{Caller: waiting(ctx, stepCaller(caller, &step))})
+		_, _, err = l.apply(ctx, step, machine.Reversed{}, machine.Session{})
 	}
 	return undo, err
 }
@@ -101,12 +101,4 @@ func undoObstacle(t *tool, step *machine.Record) string {
 		return "its transaction was aborted, and Undo needs an output that was not stored"
 	}
 	return ""
-}
-
-// stepCaller is a transaction's caller, as the caller of one of its steps.
-func stepCaller(caller *machine.Caller, step *machine.Record) *machine.Caller {
-	if caller == nil {
-		return nil
-	}
-	return &machine.Caller{Actor: caller.Actor, Request: caller.Request, Digest: step.Digest}
 }

@@ -110,6 +110,23 @@ func secretsIn(doc json.RawMessage, fields []string) secrets {
 	return values
 }
 
+// secretsOf returns the secrets that rs hold, as far as this process can open them.
+func (s sealer) secretsOf(rs ...machine.Record) (known secrets) {
+	for i := range rs {
+		r := &rs[i]
+		if r.SealedArgs != nil || r.SealedOutput != nil || r.Reverses.Sealed != nil {
+			in, _ := s.openInput(r)
+			out, _ := s.open(r.ID, nil, r.SealedOutput)
+			known = slices.Concat(known, in.secrets(&r.Terms), secretsIn(out, r.Terms.SecretOutput))
+		}
+	}
+	return known
+}
+
+func (in input) secrets(t *machine.Terms) secrets {
+	return slices.Concat(secretsIn(in.args, t.SecretArgs), secretsIn(in.reverses, t.SecretOutput))
+}
+
 // scrub masks the secrets in free text, such as an error that quotes its request.
 func (s secrets) scrub(text string) string {
 	if len(s) == 0 || text == "" {

@@ -42,7 +42,9 @@ func (l *Layer) Transact(ctx context.Context, id string, steps func(context.Cont
 	}
 	caller := &machine.Caller{Actor: s.actor.ID, Request: id}
 	var cause error
-	if txn.Undecided() {
+	if txn.Done() {
+		_, _, _ = l.apply(ctx, txn, nil, machine.Session{Caller: caller}) // only evidence of what it was told
+	} else if txn.Undecided() {
 		var open *result
 		if txn, open, cause = l.runSteps(ctx, s, txn.ID, caller, steps); open != nil {
 			open.Message = fmt.Sprintf("The %s is not decided yet. %s", name, open.Message)
@@ -109,14 +111,25 @@ func (l *Layer) openTransaction(ctx context.Context, s scope, name string) (mach
 
 // transaction is one run of a transaction's steps.
 type transaction struct {
-	id   string
-	mu   sync.Mutex
-	open map[string]Reply // the calls whose latest status is Open, by intent
+	id    string
+	mu    sync.Mutex
+	open  map[string]Reply // the calls whose latest status is Open, by intent
+	known secrets          // of every call, refused ones and reads too
 }
 
-func (t *transaction) note(r *result) {
+func (t *transaction) scrub(err error, more secrets) string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	return slices.Concat(t.known, more).text(err)
+}
+
+func (t *transaction) note(c *call, r *result) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c.tool != nil {
+		t.known = append(t.known, secretsIn(c.raw.Args, c.tool.terms.SecretArgs)...)
+		t.known = append(t.known, secretsIn(r.Output, c.tool.terms.SecretOutput)...)
+	}
 	if r.Status.Open() {
 		t.open[r.IntentID] = r.Reply
 	} else if r.Status != Conflict && r.Status != Held {
@@ -149,12 +162,7 @@ func (l *Layer) runSteps(ctx context.Context, s scope, id string, caller *machin
 		}
 		e := machine.Decide{Steps: steps, Abort: cause != nil}
 		if cause != nil {
-			var known secrets
-			for i := range steps {
-				out, _ := l.sealer.open(steps[i].ID, nil, steps[i].SealedOutput)
-				known = slices.Concat(known, l.secretsOf(&steps[i]), secretsIn(out, steps[i].Terms.SecretOutput))
-			}
-			e.Reason = known.text(cause)
+			e.Reason = run.scrub(cause, l.sealer.secretsOf(steps...))
 		}
 		return e
 	})

@@ -165,7 +165,7 @@ func (w *worker) dispatch(ctx context.Context, p *pass, asked bool) {
 	}
 	if asked || now.Sub(w.trimmed).Abs() >= trimInterval {
 		w.trimmed = now
-		fail(l.db.TrimEvents(ctx, now.Add(-l.cfg.AuditRetention)))
+		fail(l.db.TrimEvents(ctx, now, defaultRetention))
 	}
 }
 

@@ -100,7 +100,7 @@ type tool struct {
 	repeatAfter time.Duration
 	undo        *tool
 
-	authorize, validate func(context.Context, json.RawMessage) error // never nil
+	authorize, validate check
 	decodes             func(args json.RawMessage) error
 	run, lookup         func(context.Context, input) (*output, error) // a lookup that finds nothing returns nil, nil
 	readOutput          func(json.RawMessage) (remoteID string, err error)
@@ -152,7 +152,7 @@ func newTool[In, Out any](l *Layer, t Tool[In, Out]) (*tool, error) {
 	}
 	if t.Undo != nil {
 		undo := *w
-		undo.name, undo.run, undo.validate = machine.UndoPrefix+t.Name, t.undo, checker[In](nil)
+		undo.name, undo.run, undo.validate = machine.UndoPrefix+t.Name, t.undo, nil
 		undo.readOutput = Tool[In, struct{}]{}.readOutput
 		k := &undo.terms
 		k.Dedupes, k.Idempotent, k.Lookup, k.LookupLag, k.Expiry, k.NoOutput = 0, false, false, 0, 0, true
@@ -174,18 +174,26 @@ func (t Tool[In, Out]) terms(l *Layer) machine.Terms {
 
 func set(s []string) []string { return slices.Compact(slices.Sorted(slices.Values(s))) }
 
-func checker[In any](f func(context.Context, In) error) func(context.Context, json.RawMessage) error {
+// check is a tool's Authorize or Validate. A nil one passes everything.
+type check func(context.Context, json.RawMessage) error
+
+func (c check) run(ctx context.Context, args json.RawMessage) error {
+	if c == nil {
+		return nil
+	}
+	return guard(func() error { return c(ctx, args) })
+}
+
+func checker[In any](f func(context.Context, In) error) check {
+	if f == nil {
+		return nil
+	}
 	return func(ctx context.Context, args json.RawMessage) error {
-		if f == nil {
-			return nil
+		in, err := params.Decode[In](args)
+		if err != nil {
+			return err
 		}
-		return guard(func() error {
-			in, err := params.Decode[In](args)
-			if err != nil {
-				return err
-			}
-			return f(ctx, in)
-		})
+		return f(ctx, in)
 	}
 }
 

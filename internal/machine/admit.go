@@ -24,6 +24,7 @@ type Ask struct {
 	Arrived     time.Time     // an ending heard later than this was news to the caller
 	RepeatAfter time.Duration // zero: never
 	Nested      bool          // its request is an attempt of another intent
+	Endless     bool          // its request is a stand-in that never ends, so RepeatAfter counts from a failure too
 }
 
 // Admit says what a call is to r, which has been stepped to the present.
@@ -52,7 +53,7 @@ func Admit(r *Record, a Ask) Verdict {
 			return Begin
 		}
 	case ledger.Failed, ledger.Rejected, ledger.Undone:
-		if r.restartable() || r.heardBy(p.RequestID) && !r.inRequest(p.RequestID) {
+		if r.restartable() || r.heardBy(p.RequestID) && (!r.inRequest(p.RequestID) || a.Endless && r.repeatable(a)) {
 			return Begin
 		}
 		return choose(Join, Begin)
@@ -108,7 +109,7 @@ func (e Start) apply(t *turn) error {
 	t.Rule, t.PolicyVersion = d.Rule, d.Version
 	t.accept()
 	if d.Level == policy.Draft {
-		t.State, t.Reason = ledger.Draft, Brief(d.Reason)
+		t.State, t.Reason, t.Approval = ledger.Draft, Brief(d.Reason), nil // a person may change what was approved
 	}
 	t.log(ledger.Event{Kind: ledger.EventRequested, Actor: t.Actor.ID, RequestID: t.RequestID, Rule: d.Rule})
 	if d.Level >= policy.RequireApproval {

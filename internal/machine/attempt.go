@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -53,13 +54,15 @@ func (t *turn) claim(c Claim) {
 
 // Forbidden says that the next attempt was not allowed, or is no longer valid.
 type Forbidden struct {
-	Seen         ledger.Ref
-	Rule, Reason string
+	Seen     ledger.Ref
+	Decision policy.Decision // if the policy was asked
+	Reason   string
 }
 
 func (e Forbidden) apply(t *turn) error {
 	if t.Ref() == e.Seen {
-		t.forbid(e.Rule, e.Reason)
+		t.Rule, t.PolicyVersion = cmp.Or(e.Decision.Rule, t.Rule), cmp.Or(e.Decision.Version, t.PolicyVersion)
+		t.forbid(e.Decision.Rule, e.Reason)
 	}
 	return nil
 }

@@ -17,7 +17,8 @@ func (t *turn) notice(before *Record) {
 	switch {
 	case t.Flag != "" && (before.Flag == "" || t.Alarm != before.Alarm && t.Alarm != ""),
 		waits && (t.State != before.State || t.Approvals != before.Approvals || t.Round != before.Round),
-		t.State.Settled() && t.State != before.State && !t.reported:
+		t.State.Settled() && t.State != before.State && !t.reported && t.State != ledger.Undone,
+		t.State == ledger.Undone && t.Tool == TransactionTool && t.State != before.State && !t.reported: // it speaks for its steps
 		t.Notices++
 		t.NotifyPending, t.NoticeAt, t.Change.Dirty = true, t.stamp(), true
 	case t.NotifyPending && !t.NeedsPerson() && !t.State.Settled():

@@ -203,6 +203,9 @@ func (e Released) apply(t *turn) error {
 	if t.Alarm == ledger.FlagNotUndone {
 		t.Alarm = ""
 	}
+	if t.State.Settled() && t.State != ledger.Succeeded {
+		t.hear(t.Asker(), t.RequestID) // its request will never ask again: the transaction answers for it
+	}
 	t.Bound, t.Change.Dirty = false, true
 	return nil
 }

@@ -15,6 +15,7 @@ const (
 
 	formatKey = "v" // the format's number
 	pauseKey  = "p" // every pause
+	auditKey  = "a" // how long the audit trail is kept, if anyone has said
 
 	recordPrefix  = "i" // id: the record
 	openPrefix    = "o" // wake time, id: a record that is unfinished, flagged or owed a notice

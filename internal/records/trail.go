@@ -142,9 +142,29 @@ func (db *DB) Events(ctx context.Context, q ledger.AuditQuery) iter.Seq2[ledger.
 	}
 }
 
-// TrimEvents deletes the batches whose events all came before cutoff.
-func (db *DB) TrimEvents(ctx context.Context, cutoff time.Time) error {
-	r := ledger.Range{From: trailPrefix, To: trailPrefix + timeBytes(cutoff.Add(-batchSpan)), Limit: 64}
+type auditSettings struct {
+	Retention time.Duration `wire:"1"`
+}
+
+// KeepEvents sets how long the audit trail is kept, for every process.
+func (db *DB) KeepEvents(ctx context.Context, retention time.Duration) error {
+	return db.edit(ctx, auditKey, func([]byte) ([]byte, error) { return wire.Marshal(&auditSettings{retention}), nil })
+}
+
+// TrimEvents deletes the batches whose events are all older than the trail's
+// retention, which is otherwise if it was never set.
+func (db *DB) TrimEvents(ctx context.Context, now time.Time, otherwise time.Duration) error {
+	got, err := db.store.Get(ctx, auditKey)
+	if err != nil {
+		return err
+	}
+	settings := auditSettings{otherwise}
+	if got[0].Version != ledger.Absent {
+		if err := decode("the audit trail's retention", got[0].Value, &settings); err != nil {
+			return err
+		}
+	}
+	r := ledger.Range{From: trailPrefix, To: trailPrefix + timeBytes(now.Add(-settings.Retention).Add(-batchSpan)), Limit: 64}
 	for {
 		page, err := db.store.Scan(ctx, r)
 		if err != nil || len(page) == 0 {
