@@ -7,6 +7,7 @@ import (
 
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/params"
+	"example.com/execlayer/internal/seam"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
 )
@@ -40,7 +41,8 @@ func (l *Layer) Reject(ctx context.Context, seen ledger.Ref, note string) error 
 // the tool is wrapped here, where a bad edit is an [*Error] with status Invalid,
 // and in any case before it is sent. If it does not pass, it is a draft again.
 func (l *Layer) Submit(ctx context.Context, seen ledger.Ref, edited json.RawMessage) error {
-	return l.order(ctx, seen, "", func(r machine.Record, o machine.Order) error {
+	note, _ := ctx.Value(seam.NoteKey{}).(string)
+	return l.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {
 		e := machine.Submit{Order: o}
 		_, _, err := machine.Step(r, e, machine.Session{}, l.now())
 		if err != nil {

@@ -139,7 +139,7 @@ func (e Submit) apply(t *turn) error {
 	if err := e.check(t, ledger.Draft); err != nil {
 		return err
 	}
-	event := ledger.Event{Kind: ledger.EventSubmitted, Actor: e.By.ID}
+	event := ledger.Event{Kind: ledger.EventSubmitted, Actor: e.By.ID, Detail: e.Note}
 	t.Submission = &Submission{Actor: t.Actor, Args: t.Arguments()}
 	t.Drafter, t.DraftDigest, t.Recheck = t.Actor.ID, t.Digest, true
 	t.Actor = policy.Actor{ID: e.By.ID, Tenant: t.Actor.Tenant, Roles: e.By.Roles}

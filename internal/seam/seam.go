@@ -8,3 +8,6 @@ type AttemptKey struct{}
 // RepeatAfter for one call, whose Request.ID is a stand-in that never changes.
 // It then counts from any ending that was heard, a failure too.
 type RepeatAfterKey struct{}
+
+// NoteKey is the context key of a string that Layer.Submit records as its note.
+type NoteKey struct{}
