@@ -76,22 +76,23 @@ func requireTruthOrDamage(t *testing.T, s *boltledger.Store, want contents, r *r
 	return noticed
 }
 
-// tryDamaged puts a damaged image in place of the ledger at path, before it is opened or while it is open.
-func tryDamaged(t *testing.T, path string, sound, damaged []byte, want contents, inUse bool, r *rand.Rand) (noticed bool) {
+// tryDamaged puts a sound ledger at path and damages it, before it is opened or just after a commit.
+func tryDamaged(t *testing.T, path string, sound image, damage func(image) image, want contents, inUse bool, r *rand.Rand) (noticed bool) {
 	t.Helper()
-	if writeFile(t, path, damaged); inUse {
-		writeFile(t, path, sound)
+	if !inUse {
+		sound = damage(slices.Clone(sound))
 	}
-	s, err := boltledger.Open(path, boltledger.LogLimit(12<<10))
+	writeFile(t, path, sound)
+	s, err := boltledger.Open(path, boltledger.LogLimit(20<<10))
 	if err != nil {
 		require.ErrorIs(t, err, ledger.ErrDamaged)
 		return true
 	}
 	defer func() { require.NoError(t, s.Close()) }()
 	if inUse {
-		_, err := s.Get(t.Context(), keyOf(0))
+		_, err := s.Swap(t.Context())
 		require.NoError(t, err)
-		writeFile(t, path, damaged)
+		writeFile(t, path, damage(readFile(t, path)))
 	}
 	return requireTruthOrDamage(t, s, want, r)
 }
@@ -129,7 +130,7 @@ func TestAThousandDamagedCopiesGiveTheTruthOrAnError(t *testing.T) {
 			path, r, noticed := tempPath(t), rand.New(rand.NewPCG(7, 8)), 0
 			for i := range 200 {
 				writeFile(t, path+".seal", seal)
-				if tryDamaged(t, path, sound, damage(slices.Clone(sound), r), want, i%4 == 0, r) {
+				if tryDamaged(t, path, sound, func(m image) image { return damage(m, r) }, want, i%4 == 0, r) {
 					noticed++
 				}
 			}
@@ -148,9 +149,11 @@ func TestAPointerToAnyOtherPageIsNoticed(t *testing.T) {
 	branch := sound.bucketRoot("tree")
 	const firstChild = 24
 	for target := range sound.pages() + 2 {
-		damaged := slices.Clone(sound)
-		binary.NativeEndian.PutUint64(damaged.page(branch)[firstChild:], target)
-		require.Equal(t, target != sound.field(branch, firstChild), tryDamaged(t, path, sound, damaged, want, false, r), "page %d", target)
+		repoint := func(m image) image {
+			binary.NativeEndian.PutUint64(m.page(branch)[firstChild:], target)
+			return m
+		}
+		require.Equal(t, target != sound.field(branch, firstChild), tryDamaged(t, path, sound, repoint, want, false, r), "page %d", target)
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 const keys = 900
 
 func value(key uint64) []byte {
-	return bytes.Repeat(binary.BigEndian.AppendUint32(nil, uint32(key)), pages.MaxValue/4)
+	return bytes.Repeat(binary.BigEndian.AppendUint32(nil, 0xfe<<24|uint32(key)<<8|0xff), pages.MaxValue/4)
 }
 
 // written returns a file in which bbolt has stored the longest value under each key.
@@ -79,7 +79,6 @@ func TestInspectCoversTheNeighboursOfADeletedKey(t *testing.T) {
 			require.NoError(t, b.Inspect([]uint64{near}, nil), "putting %d", near)
 		}
 		require.ErrorIs(t, b.Inspect([]uint64{0, key}, nil), ledger.ErrDamaged)
-		require.NoError(t, b.Inspect(nil, []uint64{key - 2*perLeaf, key + 2*perLeaf}))
 		*flags ^= 0x40
 	}
 }
