@@ -139,15 +139,23 @@ func (c *call) notBegun(next *machine.Record, err error) *result {
 		c.object(limited(c.tool.name, e, c.l.now()))
 		return nil
 	}
+	if errors.Is(err, records.ErrUncertain) {
+		c.perhapsStored = true
+		c.l.disclaim(c.tool, next)
+	}
 	if errors.Is(err, ledger.ErrConflict) {
 		return nil
 	}
 	c.l.complain("execlayer: cannot write the ledger", err)
-	if !errors.Is(err, records.ErrUncertain) {
-		return ledgerDown(c.tool.name, err)
+	return ledgerDown(c.tool.name, err)
+}
+
+// honest replaces "this call sent nothing and never will" where its round may be stored after all.
+func (c *call) honest(r *result) *result {
+	if s := r.Status; !c.perhapsStored || s.Done() || s.Open() || s == Failed || s == Undone {
+		return r
 	}
-	c.l.disclaim(c.tool, next)
-	return &result{cause: err, Reply: Reply{Status: Unknown, IntentID: next.ID, Message: c.tool.name +
+	return &result{cause: r.cause, Reply: Reply{Status: Unknown, IntentID: c.proposal.ID, Message: c.tool.name +
 		" may have been accepted, and may yet go through. Do not say that it failed or try another way. Repeat this same call to learn the outcome."}}
 }
 

@@ -49,9 +49,10 @@ type call struct {
 	secrets  secrets
 	decision policy.Decision
 
-	proposal machine.Record // the round that it would begin
-	stored   machine.Record // its intent, as last read
-	paused   bool
+	proposal      machine.Record // the round that it would begin
+	stored        machine.Record // its intent, as last read
+	paused        bool
+	perhapsStored bool // a write that would begin its round failed, and may have applied
 
 	// Why it cannot begin a round. That is said only once the record has been
 	// read again, since a twin may just have succeeded and be the very cause.
@@ -81,10 +82,10 @@ func (c *call) run() *result {
 			(*call).validate, // business rules
 			(*call).begin,    // approval, limits and the claim, in one write; then attempt, retry and record
 		); r != nil {
-			return r
+			return c.honest(r)
 		}
 	}
-	return ledgerDown(c.tool.name, ledger.ErrConflict)
+	return c.honest(ledgerDown(c.tool.name, ledger.ErrConflict))
 }
 
 func (c *call) through(stages ...stage) *result {

@@ -240,7 +240,8 @@ func (e Looked) apply(t *turn) error {
 // succeed takes news, however late, that from's round had its effect.
 func (t *turn) succeed(from *Record, res Result, event ledger.Event) {
 	own := from.IdempotencyKey == t.IdempotencyKey
-	contradicts := from.Serial <= t.Disproved && event.Kind != ledger.EventMarkedSucceeded
+	// A lookup or a person vouches for the round, not for one attempt of it.
+	contradicts := from.Serial <= t.Disproved && (event.Kind == ledger.EventSucceeded || !own)
 	if from.Round <= t.Won { // a success is never overwritten
 		if contradicts || !own && (from.Terms.Idempotent || from.Round == t.Round) {
 			t.alarm(ledger.FlagContradicted)

@@ -213,7 +213,7 @@ type Update struct{ Old, New *machine.Record }
 // Commit stores the dirty updates with their indexes and charges, all or none,
 // and sets their versions. Only the first may carry charges. After any error
 // but ErrUncertain nothing was stored; ledger.ErrConflict and
-// *machine.LimitError are the expected ones.
+// *machine.LimitError are the expected ones. A conflict can be uncertain too.
 func (db *DB) Commit(ctx context.Context, updates ...Update) error {
 	var changes []ledger.Change
 	var dirty []Update
@@ -275,5 +275,5 @@ func (db *DB) readBack(ctx context.Context, dirty []Update, written []byte, caus
 		*first.New = now
 		return nil
 	}
-	return ledger.ErrConflict
+	return fmt.Errorf("%w, and %w", ledger.ErrConflict, ErrUncertain)
 }
