@@ -128,3 +128,25 @@ func BenchmarkDisk(b *testing.B) {
 	require.NoError(b, s.Compact(b.Context(), nil))
 	b.ReportMetric(float64(fileSize(b, path))/float64(b.N), "B/intent-compacted")
 }
+
+// BenchmarkShared spreads 64 callers over Stores that take turns at one file, as processes do.
+func BenchmarkShared(b *testing.B) {
+	for _, n := range []int{1, 4} {
+		b.Run(fmt.Sprintf("stores=%d", n), func(b *testing.B) {
+			path := tempPath(b)
+			stores := make([]ledger.Store, n)
+			for i := range stores {
+				stores[i] = open(b, path)
+			}
+			var left atomic.Int64
+			left.Store(int64(b.N))
+			b.ResetTimer()
+			inParallel(b, 64, 64, func(caller int) (err error) {
+				for err == nil && left.Add(-1) >= 0 {
+					err = newIntent().call(b.Context(), stores[caller%n])
+				}
+				return err
+			})
+		})
+	}
+}
