@@ -129,7 +129,7 @@ func BenchmarkDisk(b *testing.B) {
 	b.ReportMetric(float64(fileSize(b, path))/float64(b.N), "B/intent-compacted")
 }
 
-// BenchmarkShared spreads 64 callers over Stores that take turns at one file, as processes do.
+// BenchmarkShared gives 16 callers to each of some Stores that take turns at one file, as processes do.
 func BenchmarkShared(b *testing.B) {
 	for _, n := range []int{1, 4} {
 		b.Run(fmt.Sprintf("stores=%d", n), func(b *testing.B) {
@@ -141,7 +141,7 @@ func BenchmarkShared(b *testing.B) {
 			var left atomic.Int64
 			left.Store(int64(b.N))
 			b.ResetTimer()
-			inParallel(b, 64, 64, func(caller int) (err error) {
+			inParallel(b, 16*n, 16*n, func(caller int) (err error) {
 				for err == nil && left.Add(-1) >= 0 {
 					err = newIntent().call(b.Context(), stores[caller%n])
 				}

@@ -57,7 +57,7 @@ func TestBusyStoresTakeFairTurns(t *testing.T) {
 		})
 		t.Log(swaps)
 		for _, n := range swaps {
-			require.Greater(t, n, 80, "%v of a possible 666", swaps)
+			require.Greater(t, n, 30, "%v of a possible 666", swaps)
 		}
 	})
 }

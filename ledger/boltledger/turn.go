@@ -7,9 +7,13 @@ import (
 	"time"
 )
 
-// tick is how often the process that has the file considers letting go. Its turn
-// lasts at least this long, which spreads the cost of a handover over many commits.
-const tick = 4 * time.Millisecond
+const (
+	// tick is how often the process that has the file considers letting go.
+	tick = 4 * time.Millisecond
+	// shortestTurn is how long a busy process keeps the file though others wait.
+	// It spreads the cost of a handover over many commits.
+	shortestTurn = 3 * tick
+)
 
 var errClosed = errors.New("the ledger is closed")
 
@@ -118,10 +122,10 @@ func (s *Store) serve(t, previous *turn) {
 	close(t.ready)
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	for {
+	for start := time.Now(); ; {
 		select {
 		case <-ticker.C:
-			if s.shouldEnd(t) {
+			if s.unused(t) || time.Since(start) >= shortestTurn && s.lock.wanted() {
 				s.end(t)
 			}
 		case <-t.idle:
@@ -141,10 +145,11 @@ func (s *Store) take() error {
 	return nil
 }
 
-func (s *Store) shouldEnd(t *turn) bool {
+// unused reports whether t has had no users since the last call.
+func (s *Store) unused(t *turn) bool {
 	s.mu.Lock()
-	idle := t.users == 0 && !t.used
+	defer s.mu.Unlock()
+	used := t.used || t.users > 0
 	t.used = false
-	s.mu.Unlock()
-	return idle || s.lock.wanted()
+	return !used
 }
