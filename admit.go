@@ -124,7 +124,7 @@ func (c *call) begin() *result {
 	c.l.flights.add(f) // before the write, so that a parallel call never takes it for abandoned
 	err := c.l.db.Commit(c.ctx, updates...)
 	if err == nil {
-		f.rec, f.act = next, act
+		f.rec, f.act, f.session.Caller.Round = next, act, next.Round
 		f.authorized = f.asStored(c.ctx)
 		c.l.announce(&next)
 		return f.carry()

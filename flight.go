@@ -100,7 +100,7 @@ func (f *flight) depart() Status {
 // join takes up a stored round for a call that repeats it. If this process is
 // already driving the intent, the call shares that outcome.
 func (f *flight) join(stored machine.Record) *result {
-	f.rec = stored
+	f.rec, f.session.Caller.Round = stored, stored.Round
 	f.inDoubt.Store(stored.Status(f.l.now()) == machine.Unknown)
 	f.trouble = f.step(machine.Repeat{})
 	for f.trouble == nil && f.act.Do != machine.Rest {
@@ -187,7 +187,7 @@ func (f *flight) result() *result {
 	if f.trouble != nil {
 		// Only what is stored can be reported, and a success.
 		act = machine.Action{Status: f.rec.Status(f.l.now())}
-		if f.rec.Token != 0 && f.session.Sent > 0 || !f.rec.Matches(f.session.Caller.Digest) {
+		if f.rec.Token != 0 && f.session.Sent > 0 || f.rec.Round != f.session.Caller.Round {
 			act.Status = machine.Unknown
 		}
 	}

@@ -56,7 +56,7 @@ func (r *Record) Status(now time.Time) Status {
 func (t *turn) attend(act *Action) {
 	c := t.s.Caller
 	drove := t.s.Drives && (t.claimed || t.s.Sent > 0 || t.s.Looked > 0)
-	if c == nil || act.Status == Replaced {
+	if c == nil || t.outlived(c) != "" {
 		return
 	}
 	if act.Do != Rest && c.Left == "" {

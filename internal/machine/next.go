@@ -2,6 +2,7 @@ package machine
 
 import (
 	"hash/fnv"
+	"slices"
 	"time"
 
 	"example.com/execlayer/ledger"
@@ -15,8 +16,8 @@ func (t *turn) next() Action {
 	sendAt := later(t.NotBefore, t.Latest)
 	do := Rest
 	switch {
-	case s.Caller != nil && !t.Matches(s.Caller.Digest):
-		return Action{Do: Rest, Status: Replaced}
+	case s.Caller != nil && t.outlived(s.Caller) != "":
+		return Action{Do: Rest, Status: t.outlived(s.Caller)}
 	case t.claimed:
 		do = Run
 	case !s.Drives, s.Stop, t.postponed, !t.working(), t.Tool == TransactionTool:
@@ -47,6 +48,26 @@ func (t *turn) next() Action {
 		t.backOff(time.Time{}) // the worker found nothing to do, and must not spin
 	}
 	return Action{Do: Rest, Until: t.newsAt(), Status: status}
+}
+
+// outlived returns what a caller is told if the record has left its round
+// behind. A round that ended without effect, and was asked for again, carries it along.
+func (r *Record) outlived(c *Caller) Status {
+	if c.Round == 0 || c.Round == r.Round || c.Round > r.Won {
+		if r.Matches(c.Digest) {
+			return ""
+		}
+		return Replaced
+	}
+	if c.Round == r.Won || slices.ContainsFunc(r.History, func(e ledger.Event) bool {
+		return e.Kind == ledger.EventSuperseded && e.Round == c.Round && e.State == ledger.Succeeded
+	}) {
+		return AlreadyDone
+	}
+	if r.Won == r.Round && r.Matches(c.Digest) {
+		return ""
+	}
+	return Unknown
 }
 
 // working reports whether the round has been accepted and has not ended.

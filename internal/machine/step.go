@@ -44,6 +44,7 @@ type Session struct {
 type Caller struct {
 	Actor, Request string
 	Digest         Digest
+	Round          int // that it began or joined; zero before then
 	Left           Status // what it was told on leaving; empty while it waits
 }
 

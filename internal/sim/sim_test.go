@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -35,6 +36,7 @@ func TestNoSeedBreaksAPromise(t *testing.T) {
 		require.Empty(t, w.violations)
 		return
 	}
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	var mu sync.Mutex
 	seen := map[string]int{}
 	t.Run("shard", func(t *testing.T) {

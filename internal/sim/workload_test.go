@@ -97,6 +97,9 @@ type report struct {
 // agent asks for one operation again and again, as a model and its framework might.
 func (w *world) agent(k kind, op string, twin int) {
 	o, request, first := order{Op: op, Amount: 400 + int64(len(op)+int(w.seed))%3*100}, op, w.now()
+	if k.unkeyed {
+		o.Amount = approvalOver // an approval request holds no reworded call: the approver sees both
+	}
 	for n := 0; n < 6 && w.stormy(); n++ {
 		o.Nonce = fmt.Sprintf("%s/%d/%d", op, twin, n)
 		d := w.dice(o.Nonce)
