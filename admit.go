@@ -106,13 +106,13 @@ func (c *call) begin() *result {
 	}
 	f := c.flight()
 	start := machine.Start{Proposal: &c.proposal, Claim: machine.Claim{Decision: c.decision, Token: newToken()}}
-	next, act, _ := machine.Step(c.stored, start, f.session, c.l.now())
-	if c.paused && act.Do == machine.Run {
+	f.rec, f.act, _ = machine.Step(c.stored, start, f.session, c.l.now())
+	if c.paused && f.act.Do == machine.Run {
 		return refusal(Unavailable, c.tool.name, "an operator has paused it", nil)
 	}
-	updates := []records.Update{{Old: &c.stored, New: &next}}
+	updates := []records.Update{{Old: &c.stored, New: &f.rec}}
 	if c.txn != nil {
-		enlisted, refused := c.enlist(&next)
+		enlisted, refused := c.enlist(&f.rec)
 		if refused != nil {
 			c.object(refused)
 			return nil
@@ -124,13 +124,12 @@ func (c *call) begin() *result {
 	c.l.flights.add(f) // before the write, so that a parallel call never takes it for abandoned
 	err := c.l.db.Commit(c.ctx, updates...)
 	if err == nil {
-		f.rec, f.act, f.session.Caller.Round = next, act, next.Round
-		f.authorized = f.asStored(c.ctx)
-		c.l.announce(&next)
+		f.session.Caller.Round, f.authorized = f.rec.Round, f.asStored(c.ctx)
+		c.l.announce(&f.rec)
 		return f.carry()
 	}
 	c.l.flights.remove(f)
-	return c.notBegun(&next, err)
+	return c.notBegun(&f.rec, err)
 }
 
 // notBegun answers a call whose first write failed, or sends it round again.
@@ -141,7 +140,9 @@ func (c *call) notBegun(next *machine.Record, err error) *result {
 	}
 	if errors.Is(err, records.ErrUncertain) {
 		c.perhapsStored = true
-		c.l.disclaim(c.tool, next)
+		if next.State == ledger.Running {
+			c.l.disclaim(c.tool, *next)
+		}
 	}
 	if errors.Is(err, ledger.ErrConflict) {
 		return nil

@@ -2,13 +2,10 @@ package execlayer
 
 import (
 	"context"
-	"errors"
-	"sync"
 	"sync/atomic"
 
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/mark"
-	"example.com/execlayer/internal/records"
 	"example.com/execlayer/internal/seam"
 )
 
@@ -80,16 +77,8 @@ func (f *flight) record(end machine.Returned) error {
 }
 
 // disclaim takes back a claim that may have been stored, and under which nothing was sent.
-func (l *Layer) disclaim(t *tool, claimed *machine.Record) {
-	if claimed.Token != 0 {
-		l.backlog.add(t, notSent(claimed, "the ledger did not confirm the claim"), nil)
-	}
-}
-
-func (l *Layer) disclaimIfUncertain(t *tool, claimed *machine.Record, err error) {
-	if errors.Is(err, records.ErrUncertain) && len(claimed.Change.Events) > 0 && claimed.Lease.After(claimed.Latest) {
-		l.disclaim(t, claimed)
-	}
+func (l *Layer) disclaim(t *tool, claimed machine.Record) {
+	l.backlog.add(t, notSent(&claimed, "the ledger did not confirm the claim"), nil)
 }
 
 // look runs the tool's lookup, with a Timeout of its own, and records what it saw.
@@ -124,55 +113,4 @@ func (l *Layer) digest(t *tool, id string, in input, r returned) machine.Result 
 	// An output that cannot be stored leaves a success without one.
 	stored, _ := l.sealer.sealOutput(id, r.out.json, t.terms.SecretOutput, &known)
 	return machine.Result{OK: true, Output: stored, RemoteID: known.scrub(r.out.remoteID)}
-}
-
-// lease renews a claim for as long as its tool has not returned.
-type lease struct {
-	mu      sync.Mutex
-	cancel  func() bool
-	stopped bool
-}
-
-// keepLease starts the renewals. It calls lost if another attempt takes over.
-func (l *Layer) keepLease(claimed *machine.Record, lost func()) *lease {
-	k := &lease{}
-	id, token, serial := claimed.ID, claimed.Token, claimed.Serial
-	var renew func()
-	renew = func() {
-		if !l.enter(true) {
-			return
-		}
-		defer l.leave()
-		r, _, err := l.applyTo(context.Background(), id, machine.Renewed{Token: token}, machine.Session{})
-		wait := l.cfg.Lease
-		switch {
-		case err != nil:
-			l.complain("execlayer: cannot renew a lease", err)
-		case r.Token == token:
-			wait = r.Lease.Sub(l.now())
-		default:
-			if r.Serial != serial || r.Disproved >= serial {
-				lost()
-			}
-			return
-		}
-		k.schedule(func() func() bool { return l.cfg.Clock.AfterFunc(max(wait, l.cfg.Lease)/3, renew) })
-	}
-	k.schedule(func() func() bool { return l.cfg.Clock.AfterFunc(l.cfg.Lease/3, renew) })
-	return k
-}
-
-func (k *lease) schedule(start func() (cancel func() bool)) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if !k.stopped {
-		k.cancel = start()
-	}
-}
-
-func (k *lease) stop() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.stopped = true
-	k.cancel()
 }

@@ -17,6 +17,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"example.com/execlayer/ledger"
@@ -44,7 +45,7 @@ type Session struct {
 type Caller struct {
 	Actor, Request string
 	Digest         Digest
-	Round          int // that it began or joined; zero before then
+	Round          int    // that it began or joined; zero before then
 	Left           Status // what it was told on leaving; empty while it waits
 }
 
@@ -72,14 +73,16 @@ const (
 // Change is dirty, it must be stored before the action is taken. On an error
 // nothing changes.
 func Step(r Record, e Event, s Session, now time.Time) (Record, Action, error) {
-	t := turn{Record: r, s: s, now: now}
+	t := turns.Get().(*turn)
+	defer turns.Put(t)
+	*t = turn{Record: r, s: s, now: now}
 	t.Change = Change{}
 	if s.Terms != nil && t.Exists() && !t.Done() {
 		t.Terms = t.Terms.tighten(*s.Terms)
 	}
 	t.age()
 	if e != nil {
-		if err := e.apply(&t); err != nil {
+		if err := e.apply(t); err != nil {
 			return r, Action{}, err
 		}
 		t.age()
@@ -95,6 +98,9 @@ func Step(r Record, e Event, s Session, now time.Time) (Record, Action, error) {
 	return t.Record, act, nil
 }
 
+// turns saves allocating a large struct at every step.
+var turns = sync.Pool{New: func() any { return new(turn) }}
+
 // turn is one step in progress. It shares slices and pointers with the record
 // that it was given, so it replaces them and never writes through them.
 type turn struct {
@@ -102,10 +108,11 @@ type turn struct {
 	s   Session
 	now time.Time
 
-	claimed   bool      // this step made a claim
-	postponed bool      // this step put the work off
-	until     time.Time // and until when, if that is known
-	reported  bool      // a waiting caller learns the result of this step
+	ownsHistory bool      // History is this step's own copy
+	claimed     bool      // this step made a claim
+	postponed   bool      // this step put the work off
+	until       time.Time // and until when, if that is known
+	reported    bool      // a waiting caller learns the result of this step
 }
 
 // stamp is the time to store: a record's times never run backwards.
@@ -154,7 +161,10 @@ func (t *turn) log(e ledger.Event) {
 	e.Time = later(e.Time, t.Updated)
 	e.State, e.Detail, e.Args = t.State, Brief(e.Detail), BriefArgs(e.Args)
 	t.Updated, t.Change.Dirty = e.Time, true
-	t.History = append(slices.Clip(t.History), e)
+	if !t.ownsHistory {
+		t.History, t.ownsHistory = append(make([]ledger.Event, 0, len(t.History)+2), t.History...), true
+	}
+	t.History = append(t.History, e)
 	if len(t.History) > historyHead+historyTail {
 		t.History = slices.Delete(t.History, historyHead, historyHead+1)
 		t.Omitted++

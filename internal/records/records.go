@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"example.com/execlayer/internal/batch"
@@ -126,23 +128,30 @@ func decode[T any](what string, data []byte, v *T) error {
 
 func recordKey(id string) string { return recordPrefix + idBytes(id) }
 
+// scratch saves allocating a large struct for every encoding and decoding.
+var scratch = sync.Pool{New: func() any { return new(machine.Record) }}
+
 // encodeRecord leaves out what the key already says.
 func encodeRecord(r *machine.Record) []byte {
-	stored := *r
+	stored := scratch.Get().(*machine.Record)
+	defer scratch.Put(stored)
+	*stored = *r
 	if stored.IdempotencyKey == stored.ID {
 		stored.IdempotencyKey = ""
 	}
-	return wire.Append(make([]byte, 0, 512+len(r.Args)+len(r.Output)), &stored)
+	return wire.Append(make([]byte, 0, 400+len(r.Args)+len(r.Output)), stored)
 }
 
 // decodeRecord returns the record in e, which does not exist if e is absent.
 func decodeRecord(e ledger.Entry) (r machine.Record, err error) {
 	id := idAtEnd(e.Key)
 	if e.Version != ledger.Absent {
-		if err := decode("record "+id, e.Value, &r); err != nil {
+		stored := scratch.Get().(*machine.Record)
+		defer scratch.Put(stored)
+		if err := decode("record "+id, e.Value, stored); err != nil {
 			return r, err
 		}
-		if !r.Exists() {
+		if r = *stored; !r.Exists() {
 			return r, fmt.Errorf("%w: record %s is empty", ledger.ErrDamaged, id)
 		}
 		if r.IdempotencyKey == "" {
@@ -215,24 +224,23 @@ type Update struct{ Old, New *machine.Record }
 // but ErrUncertain nothing was stored; ledger.ErrConflict and
 // *machine.LimitError are the expected ones. A conflict can be uncertain too.
 func (db *DB) Commit(ctx context.Context, updates ...Update) error {
-	var changes []ledger.Change
-	var dirty []Update
+	i := slices.IndexFunc(updates, func(u Update) bool { return u.New.Change.Dirty })
+	if i < 0 {
+		return nil
+	}
+	first, changes := updates[i], make([]ledger.Change, 0, 4)
 	for _, u := range updates {
 		if u.New.Change.Dirty {
-			dirty = append(dirty, u)
 			changes = append(changes, ledger.Change{Key: recordKey(u.New.ID), Value: encodeRecord(u.New), Expect: u.Old.Version})
 			changes = appendIndexChanges(changes, u)
 		}
 	}
-	if len(dirty) == 0 {
-		return nil
-	}
-	version, err := db.swap(ctx, dirty[0].New.Actor.Tenant, dirty[0].New.Change, changes)
+	version, err := db.swap(ctx, first.New.Actor.Tenant, first.New.Change, changes)
 	if mayHaveApplied(err) {
-		return db.readBack(ctx, dirty, changes[0].Value, err)
+		version, err = db.readBack(ctx, first, changes[0].Value, err)
 	}
-	if err == nil {
-		for _, u := range dirty {
+	for _, u := range updates {
+		if err == nil && u.New.Change.Dirty {
 			u.New.Version = version
 		}
 	}
@@ -253,27 +261,23 @@ func detach(ctx context.Context) (context.Context, context.CancelFunc) {
 
 // readBack finds out whether a swap that reported cause was stored. The swap was
 // atomic, so its first record speaks for all.
-func (db *DB) readBack(ctx context.Context, dirty []Update, written []byte, cause error) error {
+func (db *DB) readBack(ctx context.Context, first Update, written []byte, cause error) (ledger.Version, error) {
 	ctx, cancel := detach(ctx)
 	defer cancel()
-	first := dirty[0]
 	got, err := db.store.Get(ctx, recordKey(first.New.ID))
 	switch {
 	case err != nil:
-		return fmt.Errorf("%w: %w", ErrUncertain, cause)
+		return 0, fmt.Errorf("%w: %w", ErrUncertain, cause)
 	case got[0].Version == first.Old.Version:
-		return cause
+		return 0, cause
 	case bytes.Equal(got[0].Value, written):
-		for _, u := range dirty {
-			u.New.Version = got[0].Version
-		}
-		return nil
+		return got[0].Version, nil
 	}
 	// Someone has written since. A claim is known by its token; any other step is safe to take again.
 	if now, err := decodeRecord(got[0]); err == nil && now.Token != 0 && now.Token == first.New.Token && now.Token != first.Old.Token {
 		now.Change = first.New.Change
 		*first.New = now
-		return nil
+		return now.Version, nil
 	}
-	return fmt.Errorf("%w, and %w", ledger.ErrConflict, ErrUncertain)
+	return 0, fmt.Errorf("%w, and %w", ledger.ErrConflict, ErrUncertain)
 }
