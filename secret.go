@@ -134,11 +134,13 @@ func (s secrets) scrub(text string) string {
 	}
 	var forms []string
 	for _, secret := range s {
-		inJSON, _ := json.Marshal(secret)
-		inGo := strconv.Quote(secret)
-		forms = append(forms, secret, string(inJSON[1:len(inJSON)-1]), inGo[1:len(inGo)-1], url.QueryEscape(secret))
+		inURL := []string{url.QueryEscape(secret), url.PathEscape(secret), (&url.URL{Path: secret}).EscapedPath()}
+		for _, form := range append(quotings(secret), inURL...) {
+			forms = append(forms, quotings(form)...) // a body inside an error, or JSON inside JSON
+		}
 	}
-	slices.SortFunc(forms, func(a, b string) int { return len(b) - len(a) })
+	forms = set(forms)
+	slices.SortStableFunc(forms, func(a, b string) int { return len(b) - len(a) })
 	pairs := []string{masked, masked}
 	for _, form := range forms {
 		if form != "" {
@@ -146,6 +148,16 @@ func (s secrets) scrub(text string) string {
 		}
 	}
 	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+// quotings returns s as it is, and as it stands between the quotes of a Go or a JSON string.
+func quotings(s string) []string {
+	escaped, _ := json.Marshal(s)
+	forms := []string{s}
+	for _, quoted := range []string{strconv.Quote(s), string(escaped), string(encode(&s))} {
+		forms = append(forms, quoted[1:len(quoted)-1])
+	}
+	return forms
 }
 
 // text returns an error's scrubbed text. Unlike err.Error, it cannot panic.

@@ -173,15 +173,21 @@ func (t Tool[In, Out]) undo(ctx context.Context, x input) (*output, error) {
 func (t Tool[In, Out]) output(out Out) *output {
 	o := &output{value: &out, remoteID: t.remoteID(out)}
 	_ = guard(func() error {
-		var buf bytes.Buffer
-		enc := json.NewEncoder(&buf)
-		enc.SetEscapeHTML(false)
-		if enc.Encode(&out) == nil {
-			o.json = bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
-		}
+		o.json = encode(&out)
 		return nil
 	})
 	return o
+}
+
+// encode returns v as JSON with its text left as it is, or nil if JSON cannot carry it.
+func encode[T any](v *T) json.RawMessage {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	if enc.Encode(v) != nil {
+		return nil
+	}
+	return bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
 }
 
 func (t Tool[In, Out]) remoteID(out Out) (id string) {

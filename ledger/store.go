@@ -47,7 +47,7 @@ type Version int64
 const (
 	// Absent is the version of a key that is not stored.
 	Absent Version = 0
-	// AnyVersion, as a [Change]'s Expect, makes the change unconditional.
+	// AnyVersion as a [Change]'s Expect makes the change unconditional.
 	AnyVersion Version = -1
 )
 
