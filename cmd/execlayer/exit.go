@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/spf13/cobra"
-
 	"example.com/execlayer"
+	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
 
@@ -70,7 +69,18 @@ func exitCode(err error) int {
 }
 
 // report writes err to standard error and returns its exit code.
-func (a *app) report(_ *cobra.Command, err error) int {
-	fmt.Fprintln(a.stderr, "execlayer:", strings.TrimPrefix(err.Error(), "execlayer: "))
-	return exitCode(err)
+func (a *app) report(err error) int {
+	code, text := exitCode(err), strings.TrimPrefix(err.Error(), "execlayer: ")
+	if code == exitInterrupted {
+		text = strings.ReplaceAll(text, context.Canceled.Error(), "interrupted")
+	}
+	if a.json {
+		_ = writeJSON(a.stderr, struct {
+			Error string `json:"error"`
+			Code  int    `json:"code"`
+		}{text, code})
+	} else {
+		fmt.Fprintln(a.stderr, "execlayer:", story.Text(strings.ReplaceAll(text, "\t", "  ")))
+	}
+	return code
 }

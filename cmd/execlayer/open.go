@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"os/user"
+	"regexp"
 	"strings"
 	"unicode"
 
@@ -58,9 +59,14 @@ func (a *app) openStore(ctx context.Context, mode openMode) (store, error) {
 	return openStoreAt(ctx, where, mode)
 }
 
+// keywords matches a libpq connection string, which would pass for a path and be quoted in an error.
+var keywords = regexp.MustCompile(`(^|\s)(host|dbname|user|password)\s*=`)
+
 func openStoreAt(ctx context.Context, where string, mode openMode) (s store, err error) {
 	scheme, _, isURL := strings.Cut(where, "://")
 	switch {
+	case !isURL && keywords.MatchString(where):
+		return nil, fail(exitUsage, "give a PostgreSQL ledger as a postgres:// URL, not as keywords")
 	case !isURL && mode == mustExist:
 		s, err = boltledger.Open(where, boltledger.MustExist())
 	case !isURL:
@@ -88,6 +94,13 @@ func (a *app) withStore(ctx context.Context, f func(store) error) error {
 		return err
 	}
 	return errors.Join(f(s), s.Close())
+}
+
+// withStoreAndLayer is withLayer for work that needs the store too.
+func (a *app) withStoreAndLayer(ctx context.Context, f func(context.Context, store, *execlayer.Layer) error) error {
+	return a.withStore(ctx, func(s store) error {
+		return a.withLayerOn(ctx, s, func(ctx context.Context, l *execlayer.Layer) error { return f(ctx, s, l) })
+	})
 }
 
 // withLayer runs f on a layer that has no tools and no worker, and so sends
@@ -133,10 +146,15 @@ func (a *app) actor() (execlayer.Actor, error) {
 func (a *app) sealKeys() ([][]byte, error) {
 	text, source := os.Getenv(envSealKeys), envSealKeys
 	if a.keysFile != "" {
-		data, err := os.ReadFile(a.keysFile)
+		f, err := os.Open(a.keysFile)
 		if err != nil {
 			// The "name" may be a key given by mistake, so the error leaves it out.
 			return nil, fail(exitUsage, "--seal-keys takes the name of a file that holds the keys: %w", errors.Unwrap(err))
+		}
+		defer f.Close()
+		data, err := readText(f, 1<<20)
+		if err != nil {
+			return nil, fail(exitUsage, "%s: %w", a.keysFile, err)
 		}
 		text, source = string(data), a.keysFile
 	}

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -21,14 +24,6 @@ type app struct {
 	keysFile string
 }
 
-// The headings of the help.
-const (
-	groupLook  = "look"
-	groupAct   = "act"
-	groupServe = "serve"
-	groupCare  = "care"
-)
-
 // run executes a command line and returns the exit code.
 func (a *app) run(ctx context.Context, args []string) int {
 	root := a.rootCommand()
@@ -39,7 +34,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		if err := cmd.ValidateRequiredFlags(); err != nil {
 			return err
 		}
-		err := cmd.ValidateFlagGroups()
+		err := cmp.Or(cmd.ValidateFlagGroups(), refuseEmpty(cmd, "ledger", "tenant", "as"))
 		began = err == nil
 		return err
 	}
@@ -48,9 +43,20 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return exitOK
 	}
 	if !began {
-		err = usageError(err)
+		err = fail(exitUsage, "%s\nSee %s --help.", strings.TrimSpace(err.Error()), cmd.CommandPath())
 	}
-	return a.report(cmd, err)
+	return a.report(err)
+}
+
+// refuseEmpty catches an unset shell variable, which would otherwise mean
+// another ledger, every tenant or another person.
+func refuseEmpty(cmd *cobra.Command, flags ...string) error {
+	for _, name := range flags {
+		if f := cmd.Flags().Lookup(name); f != nil && f.Changed && strings.TrimSpace(f.Value.String()) == "" {
+			return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
+		}
+	}
+	return nil
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -63,7 +69,7 @@ Every command works whether or not the application is running.
 Whoever can write the ledger is an operator: --as and --role are taken on trust.`,
 		Example: `  export EXECLAYER_LEDGER=agent.db
   execlayer list
-  execlayer list --all --grep 48291
+  execlayer list --grep 48291
   execlayer show 3f2a
   execlayer resolve 3f2a --happened --note "re_91 in the dashboard"`,
 		Version:       version(),
@@ -89,7 +95,11 @@ Whoever can write the ledger is an operator: --as and --role are taken on trust.
 			root.AddCommand(c)
 		}
 	}
-	group(groupServe, "Serve:", consoleCommand(a), proxyCommand(a))
+	group("look", "Look:", listCommand(a), showCommand(a), auditCommand(a), statsCommand(a), exportCommand(a), policyCommand(a))
+	group("act", "Act:", approveCommand(a), rejectCommand(a), submitCommand(a), resolveCommand(a), clearCommand(a),
+		pauseCommand(a), resumeCommand(a))
+	group("serve", "Serve:", watchCommand(a), consoleCommand(a), proxyCommand(a))
+	group("care", "Look after the ledger:", backupCommand(a), verifyCommand(a), compactCommand(a), pruneCommand(a), migrateCommand(a))
 	return root
 }
 

@@ -1,0 +1,187 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/execlayer"
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/records"
+	"example.com/execlayer/internal/story"
+	"example.com/execlayer/ledger"
+)
+
+// deed is one of a person's actions on a record, from the flags to the result.
+type deed struct {
+	action story.Action
+	past   string // how the result begins: "Approved"
+
+	// prepare, if set, reads further input once the record is known. It returns
+	// what the preview shows in place of the record's arguments.
+	prepare func(context.Context, ledger.Record, machine.Terms) (func(*screen), error)
+	do      func(context.Context, *execlayer.Layer, ledger.Ref) error
+
+	yes  bool
+	note string
+	wait time.Duration
+}
+
+const idHelp = `ID may be a unique start of an ID. It may also be the "ref" that --json and webhooks give: then nothing is done
+unless the record is still as it was.`
+
+// command completes cmd with the flags and the behaviour that all deeds share.
+func (d *deed) command(a *app, cmd *cobra.Command) *cobra.Command {
+	cmd.Long += "\n\n" + idHelp
+	cmd.Args = positional
+	cmd.ValidArgsFunction = a.completeID(d.action)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return a.withStoreAndLayer(cmd.Context(), func(ctx context.Context, s store, l *execlayer.Layer) error {
+			return d.run(ctx, a, s, l, args[0])
+		})
+	}
+	cmd.Flags().BoolVarP(&d.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().StringVarP(&d.note, "note", "m", "", "keep this `TEXT` in the history: what you checked, or why")
+	if d.action == story.Approve || d.action == story.Submit {
+		cmd.Flags().DurationVar(&d.wait, "wait", 3*time.Second, "wait this `LONG` for the application to run it")
+	}
+	return cmd
+}
+
+func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, name string) error {
+	r, err := find(ctx, l, name)
+	if err != nil {
+		return err
+	}
+	if name = strings.TrimSpace(name); strings.Contains(name, ".") && ledger.Ref(name) != r.Ref() {
+		return changed(r)
+	}
+	if !d.action.Applies(r) {
+		return fail(exitStale, "nothing was changed: that does not apply to %s, which is %s%s", story.ShortID(r.ID), stateAndFlag(r), instead(r))
+	}
+	details := func(s *screen) { s.payload("Arguments", r.Args) }
+	if d.prepare != nil {
+		terms, err := termsOf(ctx, s, r.ID)
+		if err == nil {
+			details, err = d.prepare(ctx, r, terms)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	actor := execlayer.ActorFrom(ctx)
+	if err := a.confirm(ctx, d.yes, d.question(r, actor), func(s *screen) { d.preview(s, r, details) }); err != nil {
+		return err
+	}
+
+	err = d.do(ctx, l, r.Ref())
+	now, readErr := l.Get(context.WithoutCancel(ctx), r.ID)
+	switch {
+	case errors.Is(err, execlayer.ErrStale) && readErr == nil && now.Ref() != r.Ref():
+		return changed(now)
+	case errors.Is(err, execlayer.ErrForbidden) && len(actor.Roles) == 0 && r.Approval != nil && len(r.Approval.Roles) > 0:
+		return fmt.Errorf("%w (you are %s, with no --role)", err, story.Line(actor.ID))
+	case err != nil:
+		return err
+	case readErr != nil:
+		return fmt.Errorf("it was stored, but the record could not be read again: %w", readErr)
+	}
+	return d.conclude(a, a.await(ctx, l, now, d.wait))
+}
+
+// termsOf returns what a record's tool declared. The command has no tools, and
+// needs it to mask the secrets in what a person typed.
+func termsOf(ctx context.Context, s store, id string) (machine.Terms, error) {
+	db, err := records.Open(ctx, s)
+	if err != nil {
+		return machine.Terms{}, err
+	}
+	r, err := db.Load(ctx, id)
+	return r.Terms, err
+}
+
+func changed(now ledger.Record) error {
+	id := story.ShortID(now.ID)
+	return fail(exitStale, "nothing was done: %s has changed since you saw it, and is now %s\n  execlayer show %s", id, stateAndFlag(now), id)
+}
+
+// instead lists the commands that do apply to r.
+func instead(r ledger.Record) (lines string) {
+	for _, action := range story.Actions(r) {
+		lines += "\n  " + commandFor(action, r)
+	}
+	return lines
+}
+
+func (d *deed) question(r ledger.Record, actor execlayer.Actor) string {
+	what := d.action.Label(r)
+	if rest, ok := strings.CutPrefix(what, "It "); ok {
+		what = "Record that it " + rest
+	}
+	return what + ", as " + withRoles(actor) + "?"
+}
+
+func (d *deed) preview(s *screen, r ledger.Record, details func(*screen)) {
+	s.title(r)
+	s.requester(r)
+	if r.Attempts > 0 {
+		s.field("Key", r.IdempotencyKey)
+	}
+	if story.IsTransaction(r) {
+		s.field("Transaction", r.RequestID+", "+plural(len(r.Steps), "step"))
+	}
+	details(s)
+	fmt.Fprintln(s)
+	s.hang("", "", story.Advise(r).Why)
+	s.hang("", bold, d.action.Consequence(r))
+}
+
+// await follows r while the application runs it, for as long as wait. The action
+// is stored by now, so an interruption or a failed read only ends the waiting.
+func (a *app) await(ctx context.Context, l *execlayer.Layer, r ledger.Record, wait time.Duration) ledger.Record {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	m := a.startMeter("Waiting for the application")
+	defer m.end()
+	for (r.State == ledger.Due || r.State == ledger.Running) && pauseFor(ctx, 100*time.Millisecond) {
+		next, err := l.Get(ctx, r.ID)
+		if err != nil {
+			break
+		}
+		r = next
+	}
+	return r
+}
+
+// pauseFor sleeps for d, and reports whether ctx outlasted that.
+func pauseFor(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return ctx.Err() == nil
+	}
+}
+
+func (d *deed) conclude(a *app, r ledger.Record) error {
+	id := story.ShortID(r.ID)
+	if r.State == ledger.Draft {
+		return fail(exitUsage, "the application did not take the submission, and %s is the same draft again: %s", id, story.Line(r.Reason))
+	}
+	advice := story.Advise(r)
+	return a.result(viewOf(r), func(s *screen) {
+		fmt.Fprintf(s, "%s. %s is now %s.\n", d.past, id, s.paint(toned(advice.Tone), stateAndFlag(r)))
+		switch {
+		case r.State == ledger.Due && r.Attempts == 0 && r.Reason == "" && d.wait > 0:
+			s.hang("", "", "No application has taken it up yet. It runs when one that has this tool is running.")
+		case !r.State.Settled() || r.Flag != "" || r.State == ledger.Failed && d.action != story.DidNotHappen:
+			s.hang("", "", advice.Why)
+		}
+		s.field("Remote ID", r.RemoteID)
+		s.field("Output", story.Clip(story.CompactJSON(r.Output), 300))
+	})
+}

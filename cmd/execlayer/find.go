@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"example.com/execlayer"
+	"example.com/execlayer/internal/story"
+	"example.com/execlayer/ledger"
+)
+
+// minPrefix keeps a slip of the finger from naming an intent.
+const minPrefix = 4
+
+// find returns the record that name stands for: an ID, a unique start of one,
+// an idempotency key, or a ref, whose record it is as it stands now.
+func find(ctx context.Context, l *execlayer.Layer, name string) (ledger.Record, error) {
+	id, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ".")
+	if len(id) < minPrefix {
+		return ledger.Record{}, fail(exitUsage, "%q is too short for an ID; give at least its first %d characters", name, minPrefix)
+	}
+	const shown = 5
+	found, more, err := collect(l.List(ctx, ledger.Query{IDPrefix: id}), shown)
+	if err == nil && len(found) == 0 {
+		found, _, err = collect(l.List(ctx, ledger.Query{IdempotencyKey: id}), 1)
+	}
+	switch {
+	case err != nil:
+		return ledger.Record{}, err
+	case len(found) == 0:
+		return ledger.Record{}, fail(exitNotFound, "no intent's ID starts with %q; to search arguments and notes, use list --grep", name)
+	case len(found) == 1:
+		return found[0], nil
+	}
+	var b strings.Builder
+	for _, r := range found {
+		fmt.Fprintf(&b, "\n  %s  %s  %s", r.ID, story.Line(r.Tool), story.Words(r.State))
+	}
+	if more {
+		b.WriteString("\n  and more")
+	}
+	return ledger.Record{}, fail(exitUsage, "several IDs start with %q; give more of one:%s", name, b.String())
+}
+
+// collect returns up to limit items, or all if that is zero, and whether there are more.
+func collect[T any](items iter.Seq2[T, error], limit int) (got []T, more bool, err error) {
+	for item, err := range items {
+		if err != nil {
+			return nil, false, err
+		}
+		if limit > 0 && len(got) == limit {
+			return got, true, nil
+		}
+		got = append(got, item)
+	}
+	return got, false, nil
+}
+
+// recentTools returns the tools of the latest records.
+func recentTools(ctx context.Context, l *execlayer.Layer) ([]string, error) {
+	recent, _, err := collect(l.List(ctx, ledger.Query{NewestFirst: true}), 256)
+	tools := map[string]bool{}
+	for _, r := range recent {
+		if !strings.HasPrefix(r.Tool, "@") {
+			tools[story.Line(r.Tool)] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(tools)), err
+}
+
+// completer completes a word from the ledger. If that cannot be read, it offers nothing.
+func (a *app) completer(words func(context.Context, *execlayer.Layer) ([]string, error)) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, _ string) (got []string, _ cobra.ShellCompDirective) {
+		_ = a.withLayer(cmd.Context(), func(ctx context.Context, l *execlayer.Layer) (err error) {
+			got, err = words(ctx, l)
+			return err
+		})
+		return got, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// completeID offers the records that need a person and, if actions are given, one of those.
+func (a *app) completeID(actions ...story.Action) cobra.CompletionFunc {
+	return a.completer(func(ctx context.Context, l *execlayer.Layer) (ids []string, _ error) {
+		waiting, _, err := collect(l.List(ctx, ledger.Query{NeedsPerson: true}), defaultLimit)
+		for _, r := range waiting {
+			offered := func(act story.Action) bool { return slices.Contains(story.Actions(r), act) }
+			if len(actions) == 0 || slices.ContainsFunc(actions, offered) {
+				ids = append(ids, cobra.CompletionWithDesc(story.ShortID(r.ID), story.Line(r.Tool)+" "+story.Brief(r.Args, 50)))
+			}
+		}
+		return ids, err
+	})
+}
+
+// related returns the records with these IDs, less any that have been pruned.
+func related(ctx context.Context, l *execlayer.Layer, ids []string) (found []ledger.Record, _ error) {
+	for _, id := range ids {
+		switch r, err := l.Get(ctx, id); {
+		case err == nil:
+			found = append(found, r)
+		case !errors.Is(err, execlayer.ErrNotFound):
+			return nil, err
+		}
+	}
+	return found, nil
+}

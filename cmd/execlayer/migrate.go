@@ -1,0 +1,141 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"example.com/execlayer"
+	"example.com/execlayer/internal/story"
+	"example.com/execlayer/ledger"
+)
+
+const envDestination = "EXECLAYER_MIGRATE_TO"
+
+// movedNote marks the pause with which migrate retires its source. Ledgers store
+// it, so it never changes.
+const movedNote = "migrated to another ledger; do not resume"
+
+func migrateCommand(a *app) *cobra.Command {
+	var to string
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "migrate",
+		Short: "Move the ledger to PostgreSQL, or to a file",
+		Long: `Move the ledger to a new PostgreSQL schema, or to a new file. Stop the application first, and start it on the
+new ledger afterwards.
+
+Two ledgers in use would repeat each other's effects, so the old one is paused for good: a process that you missed
+sends nothing. If an attempt is running, or anything writes during the copy, the move fails, the old ledger goes
+on as before, and the unfinished copy cannot be opened. Run the same command again.`,
+		Example: `  execlayer migrate --ledger agent.db --to postgres://app@db.internal/shop`,
+		Args:    a.wholeLedger,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if to = cmp.Or(to, os.Getenv(envDestination)); to == "" {
+				return fail(exitUsage, "no destination is named; give --to PATH_OR_URL, or set %s", envDestination)
+			}
+			return a.withStoreAndLayer(cmd.Context(), func(ctx context.Context, src store, l *execlayer.Layer) error {
+				return (&move{app: a, src: src, layer: l}).run(ctx, to, yes)
+			})
+		},
+	}
+	cmd.Flags().StringVar(&to, "to", "", "the new ledger's `PATH_OR_URL` (default $"+envDestination+")")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	return cmd
+}
+
+// move is one migration.
+type move struct {
+	*app
+	src   store
+	layer *execlayer.Layer // on src
+
+	prior     ledger.Pause // of every tool, before the move
+	wasPaused bool
+}
+
+func (m *move) run(ctx context.Context, to string, yes bool) (err error) {
+	pauses, err := m.layer.Pauses(ctx)
+	if err != nil {
+		return err
+	}
+	m.prior, m.wasPaused = pauseOf(pauses, "", "")
+	if m.prior.Note == movedNote {
+		return fail(exitStale, "this ledger was migrated by %s at %s, and a second copy would lack what has happened since; "+
+			"if that move never finished, run resume --all --force first", story.Line(m.prior.Actor), stamp(m.prior.Time))
+	}
+	if err := m.checkIdle(ctx); err != nil {
+		return err
+	}
+	err = m.confirm(ctx, yes, "Is the application stopped, and should the ledger move?", func(s *screen) {
+		s.hang("", "", "Every record will be copied to the new ledger, and checked there.")
+		s.hang("", bold, "This ledger will be paused for good: nothing that still uses it can send a write.")
+	})
+	if err != nil {
+		return err
+	}
+	dst, err := openStoreAt(ctx, to, mayCreate)
+	if err != nil {
+		return fmt.Errorf("the destination: %w", err)
+	}
+	defer func() { err = errors.Join(err, dst.Close()) }()
+
+	if err := m.copyPaused(ctx, dst); err != nil {
+		return err
+	}
+	records, err := m.verify(ctx, dst)
+	if err == nil {
+		err = m.withLayerOn(ctx, dst, m.restorePause)
+	}
+	if err != nil {
+		return fmt.Errorf("the copy is whole, and both ledgers are paused; run verify on the new one, and then resume --all --force there: %w", err)
+	}
+	return m.done(struct {
+		Records int `json:"records"`
+	}{records}, "Moved %s. Start the application on the new ledger; the old one stays paused.", plural(records, "record"))
+}
+
+// checkIdle refuses while an attempt runs, since its outcome would reach only the source.
+func (m *move) checkIdle(ctx context.Context) error {
+	for r, err := range m.layer.List(ctx, ledger.Query{States: []ledger.State{ledger.Running}}) {
+		if err != nil {
+			return err
+		}
+		if !story.IsTransaction(r) {
+			return fail(exitRunning, "nothing was moved: an application is running %s (%s); stop it, and migrate again", story.Line(r.Tool), story.ShortID(r.ID))
+		}
+	}
+	return nil
+}
+
+// copyPaused pauses the source and copies it, pause and all. So at no instant can
+// both ledgers send: the source is resumed only while the copy cannot be opened.
+func (m *move) copyPaused(ctx context.Context, dst store) error {
+	if err := m.layer.Pause(ctx, "", movedNote); err != nil {
+		return err
+	}
+	err := m.checkIdle(ctx)
+	if err == nil {
+		err = m.metered("Copying entries", func(meter *meter) error { return ledger.Copy(ctx, dst, m.src, meter.count) })
+	}
+	if err == nil {
+		return nil
+	}
+	// Should Copy's last write have landed after all, the copy is paused, and says not to resume it.
+	if undo := m.restorePause(context.WithoutCancel(ctx), m.layer); undo != nil {
+		return fmt.Errorf("nothing was moved: %w\nThe ledger is still paused (%w); run resume --all --force", err, undo)
+	}
+	return fmt.Errorf("nothing was moved: %w", err)
+}
+
+// restorePause puts the pause of every tool back as it was before the move.
+func (m *move) restorePause(ctx context.Context, l *execlayer.Layer) error {
+	if m.wasPaused {
+		return l.Pause(ctx, "", m.prior.Note)
+	}
+	return l.Resume(ctx, "", "the end of a migration")
+}
