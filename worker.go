@@ -46,8 +46,15 @@ func (w *worker) start(l *Layer) {
 		return
 	}
 	w.polling.Go(func() {
-		for (realClock{}).Sleep(l.closing, pollInterval) == nil && l.enter(false) {
-			w.dispatch(l.closing, &pass{}, false)
+		for last := l.now(); (realClock{}).Sleep(l.closing, pollInterval) == nil && l.enter(false); {
+			// Leave it to the timer, so that a test which is moving its clock sees one
+			// pass at a time. A clock that stands still would never fire that.
+			if now := l.now(); now.Equal(last) {
+				w.dispatch(l.closing, &pass{}, false)
+			} else {
+				last = now
+				w.wakeAt(now)
+			}
 			l.leave()
 		}
 	})
@@ -69,7 +76,9 @@ func (w *worker) wakeAt(at time.Time) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.armed.IsZero() && !at.Before(w.armed) || w.l.closing.Err() != nil {
+	// A timer long overdue was set before the clock jumped, or the machine slept.
+	covered := !w.armed.IsZero() && !at.Before(w.armed) && w.l.now().Sub(w.armed) < pollInterval
+	if covered || w.l.closing.Err() != nil {
 		return
 	}
 	if w.stopTimer != nil && !w.stopTimer() && !w.armed.IsZero() {

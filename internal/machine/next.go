@@ -124,7 +124,9 @@ func (r *Record) ended() time.Time {
 func (r *Record) visibleAt() time.Time { return r.ended().Add(r.Terms.LookupLag) }
 
 // absenceCounts reports whether "not found" can ever prove that nothing happened.
-func (r *Record) absenceCounts() bool { return r.Terms.LookupLag > 0 && !r.Terms.Irreversible }
+func (r *Record) absenceCounts() bool {
+	return r.Terms.LookupLag > 0 && !r.Terms.LagWithdrawn && !r.Terms.Irreversible
+}
 
 // workAt returns when a worker that has the tool can do something for r; zero is never.
 func (r *Record) workAt() time.Time {

@@ -67,8 +67,8 @@ func (e MarkFailed) apply(t *turn) error {
 		return err
 	}
 	quietAt := t.visibleAt()
-	if t.Terms.LookupLag == 0 {
-		quietAt = t.ended().Add(t.Terms.Timeout)
+	if t.Terms.LookupLag == 0 || t.Terms.LagWithdrawn {
+		quietAt = later(quietAt, t.ended().Add(t.Terms.Timeout))
 	}
 	switch {
 	case t.State == ledger.Running:

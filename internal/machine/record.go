@@ -164,6 +164,7 @@ type Terms struct {
 	SecretArgs   []string      `wire:"13"`
 	SecretOutput []string      `wire:"14"`
 	NoOutput     bool          `wire:"15"` // the output type is struct{}
+	LagWithdrawn bool          `wire:"16"` // one deploy declared LookupLag and another did not: it is waited out, and proves nothing
 }
 
 // tighten returns today's terms, with each guarantee no stronger than it was in t.
@@ -174,10 +175,7 @@ func (t Terms) tighten(today Terms) Terms {
 	today.Timeout = max(t.Timeout, today.Timeout)
 	today.Expiry = min(t.Expiry, today.Expiry)
 	today.Notify = t.Notify || today.Notify
-	if t.LookupLag == 0 || today.LookupLag == 0 {
-		today.LookupLag = 0
-	} else {
-		today.LookupLag = max(t.LookupLag, today.LookupLag)
-	}
+	today.LagWithdrawn = t.LagWithdrawn || (t.LookupLag == 0) != (today.LookupLag == 0)
+	today.LookupLag = max(t.LookupLag, today.LookupLag)
 	return today
 }
