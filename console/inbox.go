@@ -1,0 +1,61 @@
+package console
+
+import (
+	"net/http"
+
+	"example.com/execlayer/internal/story"
+	"example.com/execlayer/ledger"
+)
+
+// pageRows is how many rows a list shows.
+const pageRows = 50
+
+// queue is the records that need a person for one kind of reason.
+type queue struct {
+	ID, Title, Hint string
+	Tone            story.Tone
+	Count           int
+	Rows            []row // the oldest
+}
+
+type inboxPage struct {
+	frame
+	Queues []*queue
+	Reach  reach
+}
+
+// showInbox reads only open records, so its cost does not grow with the ledger.
+func (h *handler) showInbox(w http.ResponseWriter, r *http.Request) error {
+	f, err := h.frame(r, "inbox", "Inbox")
+	if err != nil {
+		return err
+	}
+	unknown := &queue{ID: "unknown", Title: "Unknown", Tone: story.Doubt, Hint: "These may have happened. Check the service, and record what you find."}
+	flags := &queue{ID: "flags", Title: "Flagged", Tone: story.Doubt, Hint: "These are overdue, or did not end cleanly."}
+	approvals := &queue{ID: "approvals", Title: "Approvals", Tone: story.Waiting, Hint: "Nothing is sent until someone agrees."}
+	drafts := &queue{ID: "drafts", Title: "Drafts", Tone: story.Waiting, Hint: "Nothing is sent until someone submits them."}
+	page := inboxPage{frame: f, Queues: []*queue{unknown, flags, approvals, drafts}}
+
+	page.Reach, err = h.walk(r.Context(), ledger.Query{NeedsPerson: true}, h.search, func(rec ledger.Record) bool {
+		q := approvals
+		switch {
+		case rec.State == ledger.Unknown && !story.IsTransaction(rec):
+			q = unknown
+		case rec.Flag != "":
+			q = flags
+		case rec.State == ledger.Draft:
+			q = drafts
+		}
+		if q.Count++; q.Count <= pageRows {
+			q.Rows = append(q.Rows, h.row(r.Context(), rec))
+		}
+		return false
+	})
+	if err != nil {
+		return err
+	}
+	if page.Reach.Read > 0 {
+		page.Title = "(" + number(page.Reach.Read) + ") Inbox"
+	}
+	return h.render(w, http.StatusOK, "inbox", page)
+}

@@ -1,0 +1,123 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"example.com/execlayer"
+	"example.com/execlayer/internal/story"
+	"example.com/execlayer/ledger"
+)
+
+// keptFirst is how many of its first events a long History keeps.
+const keptFirst = 16
+
+type timeline struct {
+	Entries []entry
+	Short   bool // some repeats of the call may be missing
+}
+
+// entry is an event, safe to display.
+type entry struct {
+	Time             time.Time
+	Day              string // set where it changes
+	Headline, Detail string
+	Args             string // those that it replaced or refused
+	Tone             story.Tone
+	Wire             string // the picture of what passed between the layer and the service
+	Tag              string
+	InDoubt          bool // nobody could tell, after it, whether the effect had happened
+	Omitted          int  // events left out before it
+}
+
+func (h *handler) timeline(ctx context.Context, r ledger.Record) (timeline, error) {
+	var t timeline
+	if r.Erased {
+		return t, nil
+	}
+	var doubt time.Time // since when
+	for i, e := range r.History {
+		v := newEntry(e)
+		if i == keptFirst {
+			v.Omitted = r.Omitted
+		}
+		switch {
+		case story.IsTransaction(r):
+			v.Wire = ""
+		case doubt.IsZero() && e.State == ledger.Unknown:
+			doubt = e.Time
+		case !doubt.IsZero() && e.State != ledger.Unknown && e.State != ledger.Running:
+			v.Tag, doubt = "Doubt ended after "+lasted(e.Time.Sub(doubt)), time.Time{}
+		}
+		v.InDoubt = !doubt.IsZero()
+		t.Entries = append(t.Entries, v)
+	}
+	repeats, short, err := h.repeats(ctx, r)
+	for _, e := range repeats {
+		v := newEntry(e)
+		if s := execlayer.Status(e.Status); s.Done() || s == execlayer.Held {
+			v.Tone, v.Tag = "saved", "Duplicate prevented"
+		}
+		at := len(t.Entries)
+		for at > 0 && t.Entries[at-1].Time.After(e.Time) {
+			at--
+		}
+		v.InDoubt = at > 0 && t.Entries[at-1].InDoubt
+		t.Entries = slices.Insert(t.Entries, at, v)
+	}
+	last := ""
+	for i, v := range t.Entries {
+		if day := v.Time.Format("2 January 2006"); day != last {
+			t.Entries[i].Day, last = day, day
+		}
+	}
+	t.Short = short
+	return t, err
+}
+
+func newEntry(e ledger.Event) entry {
+	v := entry{Time: e.Time.UTC(), Headline: story.Headline(e), Detail: story.Detail(e), Args: story.JSON(e.Args), Tone: story.EventTone(e)}
+	switch e.Kind {
+	case ledger.EventSent:
+		v.Wire = "out"
+	case ledger.EventSucceeded, ledger.EventNotApplied, ledger.EventRefused:
+		v.Wire = "back"
+	case ledger.EventInDoubt, ledger.EventLapsed:
+		v.Wire = "lost"
+	case ledger.EventFound, ledger.EventNotFound, ledger.EventLookupFailed:
+		v.Wire = "look"
+	default:
+	}
+	return v
+}
+
+func lasted(d time.Duration) string {
+	if d < time.Second {
+		return max(d, 0).Round(time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}
+
+// repeats returns the calls that r answered or held off. They change no record,
+// so only the audit trail has them.
+func (h *handler) repeats(ctx context.Context, r ledger.Record) (calls []ledger.Event, short bool, err error) {
+	const most = 20
+	timed, cancel := context.WithTimeout(ctx, h.aside.time)
+	defer cancel()
+	for e, err := range h.layer.Audit(timed, ledger.AuditQuery{IntentID: r.ID, After: r.Created.Add(-1)}) {
+		switch s := execlayer.Status(e.Status); {
+		case err != nil && outOfTime(ctx, timed):
+			return calls, true, nil
+		case err != nil:
+			return nil, false, fmt.Errorf("reading the audit trail: %w", err)
+		case e.Kind != ledger.EventCalled || !e.Replayed && s != execlayer.Held && s != execlayer.Conflict:
+		case len(calls) == most:
+			return calls, true, nil
+		default:
+			calls = append(calls, e)
+		}
+	}
+	return calls, false, nil
+}
