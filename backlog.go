@@ -92,6 +92,9 @@ func (b *backlog) saveEnds(id string) error {
 			// The failed write may have been stored after all, as heard. Its caller heard Unknown.
 			_, _, err = b.l.apply(context.Background(), r, machine.Missed{}, machine.Session{})
 		}
+		if err == nil && u.end.OK {
+			err = b.l.undoneLate(context.Background(), &r)
+		}
 		if err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}

@@ -121,11 +121,10 @@ func (l *Layer) MarkSucceeded(ctx context.Context, seen ledger.Ref, output json.
 					sentence(err.Error()) + " Correct it, or give none."}}
 			}
 		}
-		if err = l.carryOut(ctx, r, e); err == nil && r.Undoes != "" {
-			// The rollback would notice in time; this makes it prompt.
-			_, _, _ = l.applyTo(ctx, r.Transaction, machine.Nudged{}, machine.Session{})
+		if err := l.carryOut(ctx, r, e); err != nil {
+			return err
 		}
-		return err
+		return l.undoneLate(ctx, &r)
 	})
 }
 

@@ -88,9 +88,22 @@ func (l *Layer) undo(ctx context.Context, t *tool, step machine.Record, caller *
 		undo, err = f.rec, f.trouble
 	}
 	if err == nil && undo.State == ledger.Succeeded {
-		_, _, err = l.apply(ctx, step, machine.Reversed{}, machine.Session{})
+		_, _, err = l.apply(ctx, step, machine.Reversed{Undo: undo.ID}, machine.Session{})
 	}
 	return undo, err
+}
+
+// undoneLate passes on an undo's success that its rollback did not see. While
+// the transaction lasts, the rollback would notice anyway, in time.
+func (l *Layer) undoneLate(ctx context.Context, undo *machine.Record) error {
+	if undo.Undoes == "" {
+		return nil
+	}
+	_, _, err := l.applyTo(ctx, undo.Undoes, machine.Reversed{Undo: undo.ID}, machine.Session{})
+	if err == nil {
+		_, _, err = l.applyTo(ctx, undo.Transaction, machine.Nudged{}, machine.Session{})
+	}
+	return err
 }
 
 func undoObstacle(t *tool, step *machine.Record) string {

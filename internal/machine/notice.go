@@ -14,11 +14,11 @@ func (t *turn) notice(before *Record) {
 		return
 	}
 	waits := t.State == ledger.Draft || t.State == ledger.AwaitingApproval
+	rollingBack := t.Undoes != "" || before.Bound && t.State == ledger.Undone // its transaction speaks for it
 	switch {
 	case t.Flag != "" && (before.Flag == "" || t.Alarm != before.Alarm && t.Alarm != ""),
 		waits && (t.State != before.State || t.Approvals != before.Approvals || t.Round != before.Round),
-		t.State.Settled() && t.State != before.State && !t.reported && t.State != ledger.Undone,
-		t.State == ledger.Undone && t.Tool == TransactionTool && t.State != before.State && !t.reported: // it speaks for its steps
+		t.State.Settled() && t.State != before.State && !t.reported && !rollingBack:
 		t.Notices++
 		t.NotifyPending, t.NoticeAt, t.Change.Dirty = true, t.stamp(), true
 	case t.NotifyPending && !t.NeedsPerson() && !t.State.Settled():

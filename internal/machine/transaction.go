@@ -168,15 +168,21 @@ func (e Resolve) apply(t *turn) error {
 	return nil
 }
 
-// Reversed says that a step's undo succeeded.
-type Reversed struct{}
+// Reversed says that an undo succeeded, perhaps after its transaction ended.
+type Reversed struct{ Undo string }
 
-func (Reversed) apply(t *turn) error {
-	if t.Bound && t.State == ledger.Succeeded {
+func (e Reversed) apply(t *turn) error {
+	if UndoID(&t.Record) == e.Undo {
+		t.reverse()
+	}
+	return nil
+}
+
+func (t *turn) reverse() {
+	if t.State == ledger.Succeeded {
 		t.settle(ledger.Undone, "")
 		t.log(ledger.Event{Kind: ledger.EventUndone})
 	}
-	return nil
 }
 
 // Stranded says that a step cannot be undone.
@@ -198,7 +204,7 @@ func (e Released) apply(t *turn) error {
 		return nil
 	}
 	if e.Transaction.State == ledger.Undone {
-		_ = Reversed{}.apply(t) // it cannot fail
+		t.reverse()
 	}
 	if t.Alarm == ledger.FlagNotUndone {
 		t.Alarm = ""
