@@ -9,14 +9,39 @@ import (
 	"example.com/execlayer/internal/seam"
 )
 
-// within returns the context of a tool's function for r, and the count of the
-// writes nested in it that have not failed.
-func within(ctx context.Context, r *machine.Record) (context.Context, *atomic.Int32) {
+// nest follows the wrapped writes that one attempt makes.
+type nest struct {
+	l       *Layer
+	claimed *machine.Record
+	noted   atomic.Bool
+	writes  atomic.Int32 // that have not failed
+}
+
+// enter counts a nested write. The first is noted in the outer record before it
+// is made, so that not even a crash lets the outer intent fail with it standing.
+func (n *nest) enter(ctx context.Context) error {
+	if n.writes.Add(1); n.noted.Load() {
+		return nil
+	}
+	_, _, err := n.l.applyTo(ctx, n.claimed.ID, machine.Nesting{Token: n.claimed.Token}, machine.Session{})
+	n.noted.Store(err == nil)
+	return err
+}
+
+// leave takes back the count of a nested write that had no effect.
+func (n *nest) leave(s Status) {
+	if !s.Done() && !s.Open() && s != Undone {
+		n.writes.Add(-1)
+	}
+}
+
+// within returns the context of a tool's function for r.
+func within(ctx context.Context, r *machine.Record, n *nest) context.Context {
 	s := scopeOf(ctx)
-	s.outer, s.writes = r.IdempotencyKey, new(atomic.Int32)
+	s.outer, s.nest = r.IdempotencyKey, n
 	return context.WithValue(s.into(ctx), seam.AttemptKey{}, Attempt{
 		IntentID: r.ID, IdempotencyKey: r.IdempotencyKey, Number: r.Attempts, FirstSent: r.FirstSent,
-	}), s.writes
+	})
 }
 
 // notSent is the result of a claim under which the tool was never run.
@@ -33,17 +58,14 @@ func (f *flight) run() error {
 		// The process was frozen, or the write was slow. Another may have taken over.
 		return f.record(notSent(&claimed, "the claim ran out before the attempt began"))
 	}
-	ctx, writes := within(f.authorized, &claimed)
-	ctx, abandon := context.WithCancel(ctx)
+	nested := &nest{l: f.l, claimed: &claimed}
+	ctx, abandon := context.WithCancel(within(f.authorized, &claimed, nested))
 	lease := f.l.keepLease(&claimed, abandon)
 	v := f.l.invoke(ctx, claimed.Deadline, f.tool.run, in)
 	ended := func(r returned) machine.Returned {
 		lease.stop()
 		abandon()
-		if writes.Load() > 0 {
-			r.mark = mark.None // whatever it says of itself, a write nested in it may have applied
-		}
-		return machine.Returned{Claimed: &claimed, Result: f.l.digest(f.tool, claimed.ID, in, r)}
+		return machine.Returned{Claimed: &claimed, Nested: nested.writes.Load() > 0, Result: f.l.digest(f.tool, claimed.ID, in, r)}
 	}
 
 	r := v.wait()
@@ -89,7 +111,7 @@ func (f *flight) look() error {
 	if obstacle != nil {
 		return f.step(obstacle)
 	}
-	ctx, _ = within(ctx, &before)
+	ctx = within(ctx, &before, nil)
 	began := f.l.now()
 	r := f.l.invoke(ctx, began.Add(f.tool.terms.Timeout), f.tool.lookup, in).wait()
 	if err := f.step(machine.Looked{Before: &before, Began: began, Result: f.l.digest(f.tool, before.ID, in, r)}); err != nil {

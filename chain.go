@@ -72,6 +72,21 @@ func (c *call) run() *result {
 	if c.tool.info.ReadOnly {
 		return c.read()
 	}
+	if c.nest == nil {
+		return c.write()
+	}
+	var res *result
+	if err := c.nest.enter(c.ctx); err != nil {
+		res = ledgerDown(c.tool.name, err)
+	} else {
+		res = c.write()
+	}
+	c.nest.leave(res.Status)
+	return res
+}
+
+// write is the rest of the chain for a tool that changes something.
+func (c *call) write() *result {
 	if r := c.propose(); r != nil {
 		return r
 	}
@@ -110,11 +125,6 @@ func (l *Layer) serve(ctx context.Context, raw Call) Reply {
 	if c.tool = l.tools.get(raw.Tool); c.tool != nil && c.tool.info.Name != raw.Tool {
 		c.tool = nil
 	}
-	nestedWrite := c.writes != nil && c.tool != nil && !c.tool.info.ReadOnly
-	if nestedWrite {
-		c.writes.Add(1)
-	}
-
 	var res *result
 	if l.enter(c.layer == l) {
 		defer l.leave()
@@ -122,10 +132,6 @@ func (l *Layer) serve(ctx context.Context, raw Call) Reply {
 		l.emit(c.event(res))
 	} else {
 		res = refusal(Unavailable, c.raw.Tool, "the application is shutting down", ErrClosed)
-	}
-
-	if s := res.Status; nestedWrite && !s.Done() && !s.Open() && s != Undone {
-		c.writes.Add(-1)
 	}
 	if c.txn != nil {
 		c.txn.note(c, res)

@@ -3,7 +3,6 @@ package execlayer
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"example.com/execlayer/internal/seam"
@@ -44,9 +43,9 @@ type scope struct {
 	typed   *typedCall
 	txn     *transaction
 
-	layer  *Layer        // set inside a call to that layer
-	outer  string        // inside an attempt: its key, which is its nested calls' request
-	writes *atomic.Int32 // inside an attempt: its nested writes that have not failed
+	layer *Layer // set inside a call to that layer
+	outer string // inside an attempt: its key, which is its nested calls' request
+	nest  *nest  // inside an attempt: its nested writes
 }
 
 type scopeKey struct{}

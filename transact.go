@@ -52,9 +52,6 @@ func (l *Layer) Transact(ctx context.Context, id string, steps func(context.Cont
 			return open.err()
 		}
 	}
-	if txn.Aborted && s.writes != nil {
-		s.writes.Add(1) // an enclosing tool cannot prove that nothing happened
-	}
 	if txn.Aborted && !txn.Done() {
 		txn = l.awaitRollback(s.inside(l).into(ctx), txn, caller)
 	}

@@ -130,6 +130,18 @@ func (e Renewed) apply(t *turn) error {
 	return nil
 }
 
+// Nesting says that the attempt with this token is about to make a nested write.
+// From then on the service cannot prove that the round did nothing: it can
+// allow a resend, in which the nested write replays, but not a failure.
+type Nesting struct{ Token uint64 }
+
+func (e Nesting) apply(t *turn) error {
+	if t.Token == e.Token && t.Nested == 0 {
+		t.Nested, t.Change.Dirty = t.Serial, true
+	}
+	return nil
+}
+
 // Result is how an attempt or a lookup ended.
 type Result struct {
 	OK       bool // it succeeded, or found the effect
@@ -145,6 +157,7 @@ type Result struct {
 // Returned is the end of the attempt that Claimed holds the claim for.
 type Returned struct {
 	Claimed *Record
+	Nested  bool // a write nested in it did not fail
 	Result
 }
 
@@ -157,6 +170,11 @@ func (e Returned) apply(t *turn) error {
 	}
 	if t.Token != e.Claimed.Token {
 		return nil
+	}
+	if e.Nested {
+		e.Mark = mark.None // whatever it says of itself
+	} else if t.Nested == t.Serial {
+		t.Nested = 0
 	}
 	if t.behind() {
 		t.Ended = t.ended() // this clock cannot say when it ended
@@ -174,7 +192,7 @@ func (e Returned) apply(t *turn) error {
 	}
 	switch {
 	// Doubt is sticky: only what the service stored under the key speaks for earlier attempts.
-	case e.Mark == mark.RefusedUnderKey && t.Terms.Dedupes > 0, refused && !t.Doubted:
+	case e.Mark == mark.RefusedUnderKey && t.Terms.Dedupes > 0 && t.Nested == 0, refused && !t.Doubted:
 		t.settle(ledger.Failed, e.Detail)
 	case t.Doubted, e.Mark == mark.None:
 		t.State = ledger.Unknown
@@ -220,13 +238,13 @@ func (e Looked) apply(t *turn) error {
 	conclusive := quiet && !t.behind() && !e.Began.Before(later(t.visibleAt(), e.Before.Latest))
 	event.Kind = ledger.EventNotFound
 	switch {
-	case e.Mark == mark.RefusedUnderKey:
+	case e.Mark == mark.RefusedUnderKey && t.Nested == 0:
 		event.Kind = ledger.EventRefused
 		t.settle(ledger.Failed, e.Detail)
 	case e.Failed:
 		event.Kind = ledger.EventLookupFailed
 		t.backOff(time.Time{})
-	case conclusive && t.absenceCounts():
+	case conclusive && t.absenceCounts() && t.Nested == 0:
 		t.Disproved = t.Serial
 		t.retry("no attempt reached the service")
 	default:

@@ -96,7 +96,7 @@ func (r *Record) expires() time.Time {
 // still wanted. It is zero if there is none.
 func (r *Record) resendUntil() time.Time {
 	switch k := r.Terms; {
-	case k.Idempotent:
+	case k.Idempotent, r.Nested != 0 && r.Searched && r.absenceCounts() && r.Tries < k.Attempts:
 		return r.expires()
 	case k.Dedupes > 0:
 		// The attempt must end, and its request land, while the service still knows the key.

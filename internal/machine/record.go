@@ -38,6 +38,7 @@ type Record struct {
 	Spent     bool      `wire:"16"` // an attempt was refused or in doubt, so the key cannot start again
 	Searched  bool      `wire:"17"` // a lookup found nothing, after the lag
 	Barred    bool      `wire:"18"` // a resend was denied
+	Nested    int       `wire:"50"` // the first serial under which a nested write may have applied
 	FirstSent time.Time `wire:"19"`
 	Ended     time.Time `wire:"20"` // the latest that any finished attempt ended
 

@@ -205,7 +205,7 @@ func (t *turn) settle(state ledger.State, reason string) {
 	}
 	t.State, t.Reason, t.Settled = state, Brief(reason), t.stamp()
 	t.Heard, t.Known, t.Pinned = time.Time{}, false, nil
-	t.Token, t.Tries, t.Visits, t.Submission = 0, 0, 0, nil
+	t.Token, t.Nested, t.Tries, t.Visits, t.Submission = 0, 0, 0, 0, nil
 	t.Doubted, t.Searched, t.Barred, t.Recheck = false, false, false, false
 	var never time.Time
 	t.Deadline, t.Lease, t.Ended, t.NotBefore = never, never, never, never
