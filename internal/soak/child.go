@@ -1,0 +1,134 @@
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/rpc"
+	"os"
+	"time"
+
+	"example.com/execlayer"
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/retry"
+)
+
+const (
+	addressVariable = "EXECLAYER_SOAK_LEDGER"
+	callers         = 8 // in each process
+
+	lease     = 200 * time.Millisecond
+	timeout   = 300 * time.Millisecond
+	lookupLag = 150 * time.Millisecond
+)
+
+// The tools, one for each guarantee.
+const (
+	deduped    = "deduped"     // ServiceDedupes
+	searchable = "searchable"  // Lookup and LookupLag
+	findable   = "findable"    // Lookup alone: "not found" proves nothing
+	idempotent = "idempotent"  // a PUT
+	bare       = "unprotected" // none
+)
+
+// Child never returns in a process that [Run] started, and does nothing in any
+// other. Call it first in TestMain.
+func Child(open func(address string) (ledger.Store, error)) {
+	address := os.Getenv(addressVariable)
+	if address == "" {
+		return
+	}
+	store, err := open(address)
+	if err == nil {
+		err = client{rpc.NewClient(pipes{os.Stdin, os.Stdout})}.work(store)
+	}
+	fmt.Fprintln(os.Stderr, err)
+	os.Exit(1)
+}
+
+type client struct{ rpc *rpc.Client }
+
+type arguments struct {
+	Order int `json:"order"`
+}
+
+// callKey carries a call's number to the attempts that it makes.
+type callKey struct{}
+
+// work makes calls until the parent is gone.
+func (c client) work(store ledger.Store) error {
+	layer, err := execlayer.New(store, execlayer.Config{Lease: lease, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return err
+	}
+	for _, t := range []execlayer.Tool[arguments, int]{
+		{Name: deduped, ServiceDedupes: 24 * time.Hour},
+		{Name: searchable, Lookup: c.lookUp, LookupLag: lookupLag},
+		{Name: findable, Lookup: c.lookUp},
+		{Name: idempotent, Idempotent: true},
+		{Name: bare},
+	} {
+		t.RunWithKey, t.KeyFields, t.Timeout = c.send, []string{"order"}, timeout
+		t.Retry = retry.Policy{Initial: 10 * time.Millisecond, Max: 100 * time.Millisecond}
+		if _, err := execlayer.Wrap(layer, t); err != nil {
+			return err
+		}
+	}
+	failed := make(chan error)
+	for i := range callers {
+		go func() { failed <- c.call(layer, os.Getpid()*callers+i) }()
+	}
+	return <-failed
+}
+
+func (c client) call(layer *execlayer.Layer, caller int) error {
+	for {
+		var job Job
+		if err := c.rpc.Call("Service.Next", caller, &job); err != nil {
+			return err
+		}
+		if job.Call == 0 {
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), callKey{}, job.Call), job.Patience)
+		reply := layer.Call(ctx, toolOf(job.Order), fmt.Appendf(nil, `{"order":%d}`, job.Order))
+		cancel()
+		if err := c.rpc.Call("Service.Told", Report{job, reply}, new(int)); err != nil {
+			return err
+		}
+	}
+}
+
+func (c client) send(ctx context.Context, in arguments, key string) (int, error) {
+	call, _ := ctx.Value(callKey{}).(int)
+	deadline, _ := ctx.Deadline()
+	answer, err := c.ask(ctx, "Service.Apply", Request{Order: in.Order, Key: key, Call: call, Sent: time.Now(), Deadline: deadline})
+	switch {
+	case err != nil:
+		return 0, err
+	case answer.Fault == busy:
+		return 0, retry.NotApplied(errors.New("busy"))
+	case answer.Fault == declined:
+		return 0, retry.Refused(errors.New("declined"))
+	case answer.Receipt == 0:
+		return 0, errors.New("bad gateway")
+	}
+	return answer.Receipt, nil
+}
+
+func (c client) lookUp(ctx context.Context, in arguments) (int, bool, error) {
+	answer, err := c.ask(ctx, "Service.Find", Request{Order: in.Order, Key: execlayer.AttemptFrom(ctx).IdempotencyKey})
+	return answer.Receipt, answer.Receipt != 0, err
+}
+
+func (c client) ask(ctx context.Context, method string, r Request) (Answer, error) {
+	answer := new(Answer)
+	select {
+	case done := <-c.rpc.Go(method, r, answer, nil).Done:
+		return *answer, done.Error
+	case <-ctx.Done():
+		return Answer{}, ctx.Err()
+	}
+}
