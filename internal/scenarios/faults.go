@@ -18,6 +18,7 @@ import (
 type faultyStore struct {
 	ledger.Store
 	unreadable atomic.Bool
+	reads      atomic.Int64
 	onWrite    atomic.Pointer[writeFault]
 }
 
@@ -57,6 +58,7 @@ func (s *faultyStore) heal() {
 }
 
 func (s *faultyStore) Get(ctx context.Context, keys ...string) ([]ledger.Entry, error) {
+	s.reads.Add(1)
 	if s.unreadable.Load() {
 		return nil, ledger.ErrUnavailable
 	}

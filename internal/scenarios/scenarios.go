@@ -17,7 +17,13 @@ type opener = func(*testing.T) ledger.Store
 // Run runs every scenario, in parallel, each on a store of its own from open.
 func Run(t *testing.T, open func(*testing.T) ledger.Store) {
 	t.Helper()
-	authority(t, open)
+	for _, topic := range []func(*testing.T, opener){
+		identity, arguments, declarations, rounds, holds,
+		writeFirst, callers, doubt, resends, leases, backgroundWork, passingTime,
+		chain, nesting, closing, operators, authority,
+	} {
+		topic(t, open)
+	}
 }
 
 // group runs scenarios as parallel subtests of name, each named after its function.
