@@ -23,7 +23,7 @@ func (n *nest) enter(ctx context.Context) error {
 	if n.writes.Add(1); n.noted.Load() {
 		return nil
 	}
-	_, _, err := n.l.applyTo(ctx, n.claimed.ID, machine.Nesting{Token: n.claimed.Token}, machine.Session{})
+	_, _, err := n.l.applyTo(ctx, n.claimed.ID, machine.Nesting{Claimed: n.claimed}, machine.Session{})
 	n.noted.Store(err == nil)
 	return err
 }

@@ -77,7 +77,7 @@ func (c *call) run() *result {
 	}
 	var res *result
 	if err := c.nest.enter(c.ctx); err != nil {
-		res = ledgerDown(c.tool.name, err)
+		res = refusal(Unavailable, c.tool.name, "the call that it is part of cannot go on", err)
 	} else {
 		res = c.write()
 	}

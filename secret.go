@@ -134,9 +134,8 @@ func (s secrets) scrub(text string) string {
 	}
 	var forms []string
 	for _, secret := range s {
-		inURL := []string{url.QueryEscape(secret), url.PathEscape(secret), (&url.URL{Path: secret}).EscapedPath()}
-		for _, form := range append(quotings(secret), inURL...) {
-			forms = append(forms, quotings(form)...) // a body inside an error, or JSON inside JSON
+		for _, form := range escapings(secret) {
+			forms = append(forms, escapings(form)...) // JSON inside an error, a URL or more JSON
 		}
 	}
 	forms = set(forms)
@@ -150,14 +149,14 @@ func (s secrets) scrub(text string) string {
 	return strings.NewReplacer(pairs...).Replace(text)
 }
 
-// quotings returns s as it is, and as it stands between the quotes of a Go or a JSON string.
-func quotings(s string) []string {
+// escapings returns s as it is, and as it stands in a URL or in a Go or a JSON string.
+func escapings(s string) []string {
 	escaped, _ := json.Marshal(s)
-	forms := []string{s}
+	forms := []string{s, url.QueryEscape(s), url.PathEscape(s), (&url.URL{Path: s}).EscapedPath()}
 	for _, quoted := range []string{strconv.Quote(s), string(escaped), string(encode(&s))} {
 		forms = append(forms, quoted[1:len(quoted)-1])
 	}
-	return forms
+	return set(forms)
 }
 
 // text returns an error's scrubbed text. Unlike err.Error, it cannot panic.

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -130,14 +131,17 @@ func (e Renewed) apply(t *turn) error {
 	return nil
 }
 
-// Nesting says that the attempt with this token is about to make a nested write.
+// Nesting says that an attempt is about to make a nested write.
 // From then on the service cannot prove that the round did nothing: it can
 // allow a resend, in which the nested write replays, but not a failure.
-type Nesting struct{ Token uint64 }
+type Nesting struct{ Claimed *Record }
 
 func (e Nesting) apply(t *turn) error {
-	if t.Token == e.Token && t.Nested == 0 {
-		t.Nested, t.Change.Dirty = t.Serial, true
+	switch serial := e.Claimed.Serial; {
+	case serial <= t.Disproved:
+		return errors.New("the attempt that it is nested in has been given up")
+	case !t.Done() && t.Round == e.Claimed.Round && (t.Nested == 0 || serial < t.Nested):
+		t.Nested, t.Change.Dirty = serial, true
 	}
 	return nil
 }
