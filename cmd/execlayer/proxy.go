@@ -1,15 +1,170 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
+
+	"example.com/execlayer"
+	"example.com/execlayer/internal/proxy"
+	"example.com/execlayer/internal/proxy/upstream"
 )
 
-func proxyCommand(*app) *cobra.Command {
-	return &cobra.Command{
-		Use:    "proxy",
-		Hidden: true,
-		RunE:   func(*cobra.Command, []string) error { return errors.ErrUnsupported },
+// The tokens come from the environment, since anyone can read a command line.
+const (
+	envProxyToken  = "EXECLAYER_PROXY_TOKEN"
+	envServerToken = "EXECLAYER_SERVER_TOKEN"
+)
+
+// draftWait leaves time for a server that npx or uvx must first download.
+const draftWait = 2 * time.Minute
+
+// proxyRun is one run of the proxy command.
+type proxyRun struct {
+	*app
+	config, name, listen, url string
+	headers                   []string
+	draft                     bool
+}
+
+func proxyCommand(a *app) *cobra.Command {
+	r := &proxyRun{app: a}
+	cmd := &cobra.Command{
+		Use:   "proxy [flags] (-- COMMAND... | --url URL)",
+		Short: "Protect an MCP server from repeated calls",
+		Long: `Stand between MCP clients and an unmodified MCP server, so that a call which is repeated after a timeout, a
+cancellation or a crash takes effect once. All other traffic passes through as it is.
+
+Calls are made as --as (default "agent"), with --role and --tenant. The ledger is created if need be.
+With --listen, clients must send $` + envProxyToken + ` as a bearer token if it is set, as it must be beyond loopback.
+With --url, the proxy sends $` + envServerToken + ` as a bearer token if it is set.`,
+		Example: `  execlayer proxy --ledger mcp.db -- npx -y @modelcontextprotocol/server-filesystem ~/notes
+  execlayer proxy --draft -- python billing.py > billing.yaml
+  execlayer proxy --ledger mcp.db --config billing.yaml --listen 8931 -- python billing.py`,
+		RunE: func(cmd *cobra.Command, args []string) error { return r.run(cmd.Context(), args) },
 	}
+	f := cmd.Flags()
+	f.SetInterspersed(false) // the command's flags are its own, with or without --
+	f.StringVar(&r.config, "config", "", "read tools' declarations and the rules from this YAML `FILE`")
+	f.StringVar(&r.name, "name", "", "the server's `NAME` in the ledger (default: the file's, or made from the command or URL)")
+	f.StringVar(&r.listen, "listen", "", "serve streamable HTTP at `[HOST:]PORT`, instead of stdio")
+	f.StringVar(&r.url, "url", "", "reach the server by streamable HTTP at this `URL`, instead of running it")
+	f.StringArrayVar(&r.headers, "header", nil, "send this `'NAME: VALUE'` to --url; may be repeated")
+	f.BoolVar(&r.draft, "draft", false, "print a file for --config, drafted from the server's tool list, and exit")
+	cmd.MarkFlagsMutuallyExclusive("draft", "config")
+	cmd.MarkFlagsMutuallyExclusive("draft", "listen")
+	return cmd
+}
+
+func (r *proxyRun) run(ctx context.Context, command []string) error {
+	cfg, err := r.configure(command)
+	if err != nil {
+		return usageError(err)
+	}
+	if r.draft {
+		ctx, cancel := context.WithTimeout(ctx, draftWait)
+		defer cancel()
+		file, err := proxy.Draft(ctx, cfg.Server, r.name, cfg.Logger)
+		if err == nil {
+			_, err = fmt.Fprint(r.stdout, file)
+		}
+		return err
+	}
+	s, err := r.openStore(ctx, mayCreate)
+	if err != nil {
+		return err
+	}
+	p, err := proxy.New(s, cfg)
+	if _, ok := errors.AsType[*proxy.DeclarationError](err); ok {
+		err = usageError(err)
+	}
+	if err == nil {
+		err = errors.Join(r.serve(ctx, p), p.Close())
+	}
+	return errors.Join(err, s.Close())
+}
+
+// configure checks all that was typed, before anything is opened or started.
+func (r *proxyRun) configure(command []string) (cfg proxy.Config, err error) {
+	cfg.Name, cfg.Logger = r.name, slog.New(slog.NewTextHandler(r.stderr, nil))
+	cfg.Actor = execlayer.Actor{ID: strings.TrimSpace(r.as), Tenant: r.tenant, Roles: r.roles}
+	if cfg.Server, err = r.server(command); err != nil {
+		return cfg, err
+	}
+	if r.name != "" {
+		if err := proxy.CheckName(r.name); err != nil {
+			return cfg, err
+		}
+	}
+	if r.listen != "" {
+		if r.listen, err = proxy.ListenAddress(r.listen, os.Getenv(envProxyToken)); err != nil {
+			return cfg, fmt.Errorf("--listen: %w (the token is $%s)", err, envProxyToken)
+		}
+	}
+	if r.config != "" {
+		if cfg.File, err = proxy.ReadFile(r.config); err != nil {
+			return cfg, err
+		}
+	}
+	cfg.SealKeys, err = r.sealKeys()
+	return cfg, err
+}
+
+func (r *proxyRun) server(command []string) (upstream.Server, error) {
+	switch {
+	case (len(command) > 0) == (r.url != ""):
+		return nil, errors.New("name one server: its command after --, or --url")
+	case r.url == "" && len(r.headers) > 0:
+		return nil, errors.New("--header goes with --url")
+	case r.url == "":
+		if _, err := exec.LookPath(command[0]); err != nil {
+			return nil, fmt.Errorf("cannot run the server: %w", err)
+		}
+		// The server has no business with the ledger, its keys or the tokens.
+		env := slices.DeleteFunc(os.Environ(), func(v string) bool {
+			name, _, _ := strings.Cut(v, "=")
+			return slices.Contains([]string{envLedger, envSealKeys, envProxyToken, envServerToken}, name)
+		})
+		return upstream.Command{Args: command, Stderr: r.stderr, Env: env}, nil
+	}
+	header := http.Header{}
+	if token := strings.TrimSpace(os.Getenv(envServerToken)); token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	for i, line := range r.headers {
+		name, value, ok := strings.Cut(line, ":")
+		if !ok || name == "" || strings.ContainsAny(name, " \t") || strings.ContainsAny(line, "\r\n") {
+			return nil, fmt.Errorf("--header number %d is not of the form 'NAME: VALUE'", i+1)
+		}
+		header.Add(name, strings.TrimSpace(value))
+	}
+	return upstream.NewEndpoint(r.url, header)
+}
+
+func (r *proxyRun) serve(ctx context.Context, p *proxy.Proxy) error {
+	// A client that dies must not take the proxy with it while a write awaits its reply.
+	orphaned := make(chan os.Signal, 1)
+	signal.Notify(orphaned, syscall.SIGPIPE)
+	defer signal.Stop(orphaned)
+	if r.listen == "" {
+		return p.ServeStdio(ctx, r.stdin, r.stdout)
+	}
+	ln, err := net.Listen("tcp", r.listen)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(r.stderr, "execlayer: serving MCP at http://%s/mcp\n", ln.Addr())
+	return p.Serve(ctx, ln, os.Getenv(envProxyToken))
 }

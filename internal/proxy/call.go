@@ -1,0 +1,95 @@
+package proxy
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"example.com/execlayer/internal/proxy/rpc"
+)
+
+// call is one request of a client's, and what the client has heard of it.
+type call struct {
+	s       *session
+	request *rpc.Message
+	out     outlet
+	ctx     context.Context // ends when the client stops waiting
+	cancel  context.CancelCauseFunc
+	detach  func() bool // after it, the end of the client's stream no longer ends ctx
+
+	// Of a tools/call.
+	name   string
+	opaque bool                    // the layer was given a digest for its arguments
+	named  bool                    // the host named its intent
+	own    atomic.Pointer[attempt] // the attempt that it made
+
+	*receipt
+	begin     func()
+	begun     chan struct{} // it has been sent, or decided
+	answering sync.Once
+	answered  chan struct{}
+}
+
+// receipt is what a call's reply tells of an intent.
+type receipt struct {
+	p       *Proxy
+	id      string        // the request's
+	decided chan struct{} // closed when the layer has given its answer
+	intent  atomic.Pointer[string]
+	unheard sync.Once
+}
+
+func (s *session) newCall(stream context.Context, m *rpc.Message, out outlet) *call {
+	c := &call{
+		s: s, request: m, out: out, receipt: &receipt{p: s.p, id: m.ID.Key(), decided: make(chan struct{})},
+		begun: make(chan struct{}), answered: make(chan struct{}),
+	}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	stop := context.AfterFunc(stream, func() { c.cancel(nil) })
+	c.detach = func() bool { return stop() && stream.Err() == nil }
+	c.begin = sync.OnceFunc(func() { close(c.begun) })
+	return c
+}
+
+// decide notes the intent whose ending the reply will report, or "". It is called once.
+func (c *call) decide(intent string) {
+	c.intent.Store(&intent)
+	close(c.decided)
+	c.begin()
+}
+
+// told returns the intent whose ending the reply reports, or "".
+func (r *receipt) told() string {
+	if intent := r.intent.Load(); intent != nil {
+		return *intent
+	}
+	return ""
+}
+
+// missed tells the layer that the reply did not arrive, and returns once it
+// knows. The call's context must have ended.
+func (r *receipt) missed() {
+	<-r.decided
+	if intent := r.told(); intent != "" {
+		r.unheard.Do(func() {
+			if err := r.p.writes.MarkUnheard(r.p.acting(context.Background()), intent); err != nil {
+				r.p.cfg.Logger.Error("a reply was lost and the ledger could not be told, so a retry will run again", "intent", intent, "error", err)
+			}
+		})
+	}
+}
+
+// related passes on what the server sends in the course of the call.
+func (c *call) related(m *rpc.Message) { c.s.toClient(c.out, m) }
+
+// answer sends the call's one response, if m is one and the client still waits.
+// If it does not arrive, the call's context ends.
+func (c *call) answer(m *rpc.Message) {
+	c.answering.Do(func() {
+		defer close(c.answered)
+		waiting := c.detach() && (c.ctx.Err() == nil || c.left())
+		if m == nil || !waiting || c.out(m) != nil {
+			c.cancel(nil)
+		}
+	})
+}

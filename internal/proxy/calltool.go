@@ -1,0 +1,163 @@
+package proxy
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"example.com/execlayer"
+	"example.com/execlayer/internal/proxy/rpc"
+)
+
+// callTool takes a tools/call through the layer, and answers it.
+func (c *call) callTool() {
+	ctx, err := c.prepare()
+	if err != nil {
+		c.decide("")
+		c.answer(rpc.Failure(c.request.ID, rpc.CodeInvalidParams, err.Error()+"; the call was not sent"))
+		return
+	}
+	read := c.p.isRead(c.name)
+	if err := c.p.wrap(c.name, read); err != nil {
+		c.decide("")
+		c.p.cfg.Logger.Error("cannot wrap a tool", "error", err)
+		c.answer(c.render(execlayer.Reply{Status: execlayer.Unavailable,
+			Message: "This call could not be recorded, so it sent nothing. The proxy's log says why."}))
+		return
+	}
+	if read {
+		c.decide("")
+		c.answer(c.render(c.through(ctx, c.p.reads)))
+		return
+	}
+	c.write(ctx)
+}
+
+// prepare checks the call, and returns the context that the layer needs for it.
+func (c *call) prepare() (context.Context, error) {
+	params := c.request.Params
+	if why := rpc.Ambiguity(params, "name", "arguments", "_meta"); why != "" {
+		return nil, errors.New(why)
+	}
+	if c.name = params.Get("name").Text(); c.name == "" {
+		return nil, errors.New(`tools/call needs the "name" of a tool`)
+	}
+	c.s.describe(c)
+	ctx, err := c.identify(c.p.acting(c.ctx))
+	if err != nil {
+		return nil, err
+	}
+	meta := protocolMeta(c.request)
+	if meta != nil {
+		c.s.offer(meta)
+	}
+	return context.WithValue(ctx, routeKey{}, route{s: c.s, meta: meta, call: c}), nil
+}
+
+// through calls a layer. The layer refuses JSON that two readers could take
+// differently, or that is very large. Where nothing in the file reads the
+// arguments, that is the server's affair, and their digest stands in for them.
+func (c *call) through(ctx context.Context, layer *execlayer.Layer) execlayer.Reply {
+	args, file := c.request.Params.Get("arguments"), c.p.cfg.File
+	reply := layer.Call(ctx, c.p.fullName(c.name), json.RawMessage(args))
+	if reply.Status == execlayer.Invalid && file.rules == nil && !file.tools[c.name].readsArguments() {
+		c.opaque = true
+		reply = layer.Call(ctx, c.p.fullName(c.name), fmt.Appendf(nil, `{"execlayer/sha256":"%x"}`, sha256.Sum256(args)))
+	}
+	return reply
+}
+
+func (c *call) write(ctx context.Context) {
+	c.p.enter(c)
+	defer c.p.exit(c)
+	reply := c.through(ctx, c.p.writes)
+	if reply.Status == execlayer.Unknown && c.p.cfg.File.tools[c.name].Timeout == 0 {
+		reply = c.outlast(ctx, reply)
+	}
+	if s := reply.Status; s.Open() || s == execlayer.Conflict {
+		c.decide("")
+	} else {
+		c.decide(reply.IntentID)
+	}
+	if c.s.isLeaving() {
+		c.cancel(errLeft)
+	}
+	if c.ctx.Err() != nil {
+		c.missed()
+	}
+	if c.left() && reply.Status.Open() {
+		c.answerLate(reply)
+	}
+	if c.answer(c.render(reply)); c.ctx.Err() != nil {
+		c.missed()
+	}
+}
+
+// left reports whether the call's client has closed its side, and may still be reading.
+func (c *call) left() bool { return errors.Is(context.Cause(c.ctx), errLeft) }
+
+// outlast waits for an attempt of this process that has run past the layer's
+// Timeout: a slow tool that would have worked without the proxy must work with it.
+func (c *call) outlast(ctx context.Context, reply execlayer.Reply) execlayer.Reply {
+	a := c.p.attemptOf(reply.IntentID)
+	if a == nil {
+		return reply
+	}
+	select {
+	case <-a.done:
+	case <-ctx.Done():
+		return reply
+	}
+	c.p.recorded(a.intent)
+	if outcome := c.p.writes.Outcome(ctx, a.intent); outcome.IntentID == a.intent {
+		outcome.Replayed = c.own.Load() != a
+		return outcome
+	}
+	return reply
+}
+
+// answerLate gives the server's reply to a client that has left, in case it still reads.
+func (c *call) answerLate(reply execlayer.Reply) {
+	a := c.own.Load()
+	if a == nil {
+		a = c.p.attemptOf(reply.IntentID)
+	}
+	if a != nil {
+		if <-a.done; a.response != nil {
+			c.answer(a.response.With(c.request.ID, "id"))
+		}
+	}
+}
+
+// enter registers a write, once the ledger knows of every reply that has been
+// missed so far. This call may be the retry of one.
+func (p *Proxy) enter(c *call) {
+	var gone []*call
+	p.mu.Lock()
+	for other := range p.calls {
+		if other.ctx.Err() != nil {
+			gone = append(gone, other)
+		}
+	}
+	p.mu.Unlock()
+	for _, other := range gone {
+		other.missed()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.calls[c] = true
+}
+
+func (p *Proxy) exit(c *call) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.calls, c)
+}
+
+func (c *call) isWrite() bool {
+	c.p.mu.Lock()
+	defer c.p.mu.Unlock()
+	return c.p.calls[c]
+}

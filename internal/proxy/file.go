@@ -1,0 +1,150 @@
+package proxy
+
+import (
+	"encoding/json"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"example.com/execlayer"
+	"example.com/execlayer/internal/proxy/rpc"
+	"example.com/execlayer/internal/yamlfile"
+	"example.com/execlayer/internal/yamlrules"
+	"example.com/execlayer/policy"
+)
+
+// File is what a proxy's YAML file says. The zero File says nothing.
+type File struct {
+	server string
+	tools  map[string]declaration
+	rules  policy.Policy // nil: there are none, and calls execute
+	waits  bool          // a rule can make a call wait for a person
+}
+
+// declaration is what the file says of one tool.
+type declaration struct {
+	execlayer.Tool[json.RawMessage, json.RawMessage]
+	pos      string
+	write    bool     // it is declared to be one, whatever the server hints
+	keyField []string // the path of the argument that takes an idempotency key
+	refusals []refusal
+}
+
+// refusal matches errors that prove that nothing happened.
+type refusal struct {
+	code int // zero: any
+	text *regexp.Regexp
+}
+
+// DeclarationError is a declaration that the layer will not take.
+type DeclarationError struct {
+	pos string
+	err error
+}
+
+// inFileTerms respells the layer's advice for someone who writes YAML.
+var inFileTerms = strings.NewReplacer("execlayer: ", "", "KeyFields", "key", "IgnoreFields", "ignore", "PerRequest", "per_request",
+	"RepeatAfter", "repeat_after", "IdentityVersion", "identity_version", "Idempotent", "idempotent", "SecretOutput", "secret_output",
+	"set Config.SealKeys", "give --seal-keys")
+
+func (e *DeclarationError) Error() string { return e.pos + ": " + inFileTerms.Replace(e.err.Error()) }
+func (e *DeclarationError) Unwrap() error { return e.err }
+
+// ReadFile reads the file at path. Any mistake refuses it whole, with the line.
+func ReadFile(path string) (File, error) {
+	root, err := yamlfile.Read(path)
+	if err != nil {
+		return File{}, err
+	}
+	fields := root.Fields("server", "tools", "rules")
+	f := File{server: fields["server"].Text(), tools: map[string]declaration{}}
+	if err := CheckName(f.server); err != nil {
+		fields["server"].Failf("%v", err)
+	}
+	for _, e := range fields["tools"].Entries() {
+		f.tools[e.Key.Text()] = declare(e)
+	}
+	if rules := fields["rules"]; rules.Present() {
+		if f.rules, err = yamlrules.Compile(rules); err != nil {
+			return File{}, err
+		}
+		f.waits = slices.ContainsFunc(rules.List(), waitsForPerson)
+	}
+	if err := root.Err(); err != nil {
+		return File{}, err
+	}
+	return f, nil
+}
+
+func waitsForPerson(rule yamlfile.Node) bool {
+	return slices.ContainsFunc(rule.Entries(), func(e yamlfile.Entry) bool {
+		var level policy.Level
+		return e.Key.Text() == "level" && level.UnmarshalText([]byte(e.Value.Text())) == nil &&
+			(level == policy.Draft || level == policy.RequireApproval)
+	})
+}
+
+func declare(e yamlfile.Entry) declaration {
+	ofWrites := []string{"key", "ignore", "per_request", "repeat_after", "identity_version", "irreversible", "idempotent",
+		"idempotency_key", "service_dedupes", "refusals", "expiry", "retention"}
+	f := e.Value.Fields(append([]string{"read_only", "effects", "secret", "secret_output", "timeout"}, ofWrites...)...)
+	d := declaration{pos: e.Key.Pos()}
+	d.ReadOnly, d.Irreversible, d.Idempotent = f["read_only"].Bool(), f["irreversible"].Bool(), f["idempotent"].Bool()
+	d.Effects, d.SecretFields, d.SecretOutput = f["effects"].Texts(), f["secret"].Texts(), f["secret_output"].Texts()
+	d.KeyFields, d.IgnoreFields, d.PerRequest = f["key"].Texts(), f["ignore"].Texts(), f["per_request"].Bool()
+	d.Timeout, d.Expiry, d.Retention = f["timeout"].Duration(), f["expiry"].Duration(), f["retention"].Duration()
+	d.RepeatAfter, d.ServiceDedupes = f["repeat_after"].Duration(), f["service_dedupes"].Duration()
+	if version := f["identity_version"].Int(); 0 <= version && version <= math.MaxInt32 {
+		d.IdentityVersion = int(version)
+	} else {
+		f["identity_version"].Failf(`"identity_version" must be from 0 to %d`, math.MaxInt32)
+	}
+	if field := f["idempotency_key"].Text(); field != "" {
+		// The proxy fills it in, so what a model puts there tells no calls apart.
+		d.keyField, d.IgnoreFields = strings.Split(field, "."), append(d.IgnoreFields, field)
+	} else {
+		f["service_dedupes"].Failf(`"service_dedupes" needs "idempotency_key", the argument that takes the key`)
+	}
+	for _, item := range f["refusals"].List() {
+		d.refusals = append(d.refusals, readRefusal(item))
+	}
+	d.write = f["read_only"].Present() && !d.ReadOnly
+	for _, name := range ofWrites {
+		if d.write = d.write || f[name].Present(); d.ReadOnly {
+			f[name].Failf(`%q is for writes, and this tool is "read_only": remove one`, name)
+		}
+	}
+	return d
+}
+
+func readRefusal(n yamlfile.Node) (r refusal) {
+	f := n.Fields("code", "text")
+	if len(f) == 0 {
+		n.Failf(`a refusal needs a "code" or a "text"`)
+	}
+	if r.code = int(f["code"].Int()); r.code == 0 {
+		f["code"].Failf(`"code" is a JSON-RPC error's code, such as -32602`)
+	}
+	if f["text"].Present() {
+		var err error
+		if r.text, err = regexp.Compile(f["text"].Text()); err != nil {
+			f["text"].Failf(`"text" is a regular expression: %v`, err)
+		} else if r.text.MatchString("") {
+			f["text"].Failf(`"text" matches every error, and not every error proves that nothing happened: narrow it`)
+		}
+	}
+	return r
+}
+
+// refuses reports whether an error from the server is one of the declared refusals.
+func (d declaration) refuses(response *rpc.Message) bool {
+	return slices.ContainsFunc(d.refusals, func(r refusal) bool {
+		return (r.code == 0 || r.code == response.Code()) && (r.text == nil || r.text.MatchString(errorText(response)))
+	})
+}
+
+// readsArguments reports whether the declaration names any argument.
+func (d declaration) readsArguments() bool {
+	return len(d.KeyFields)+len(d.IgnoreFields)+len(d.SecretFields) > 0
+}

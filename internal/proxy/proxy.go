@@ -1,0 +1,158 @@
+// Package proxy puts a layer between MCP clients and an unmodified MCP server.
+// It relays messages as they were written, and takes only tools/call through
+// [execlayer.Layer.Call]. Every decision about a call is the layer's; the proxy's
+// part is to tell it truly what was sent, what came back and what was heard.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"example.com/execlayer"
+	"example.com/execlayer/internal/proxy/upstream"
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/policy"
+)
+
+// Config holds a proxy's settings. Only Server is required.
+type Config struct {
+	Server upstream.Server
+	// Name keeps the server's tools apart from others' in the ledger. Empty means
+	// the file's or, failing that, one derived from Server.
+	Name string
+	File File
+	// Actor is who every call is made for. An empty ID means "agent".
+	Actor    execlayer.Actor
+	SealKeys [][]byte
+	Logger   *slog.Logger
+	Clock    execlayer.Clock // nil: real time
+}
+
+// Proxy protects one server. It is safe for concurrent use.
+type Proxy struct {
+	cfg Config
+	// A server can change its mind about readOnlyHint, and a layer wraps a name
+	// once, so reads have a layer of their own on the same ledger.
+	reads, writes *execlayer.Layer
+	catalog       catalog
+
+	wrapping sync.Mutex
+	wrapped  map[wrapping]bool
+
+	mu       sync.Mutex
+	calls    map[*call]bool     // writes that have reached the layer and are not over
+	attempts map[*attempt]bool  // writes that the server has yet to answer
+	routes   map[*session]route // for work that no client waits for
+}
+
+// New returns a proxy that keeps its records in store, which it borrows.
+func New(store ledger.Store, cfg Config) (*Proxy, error) {
+	cfg.Actor.ID, cfg.Logger = cmp.Or(cfg.Actor.ID, "agent"), cmp.Or(cfg.Logger, slog.Default())
+	if cfg.Name == "" && cfg.File.server == "" && len(cfg.File.tools) > 0 {
+		cfg.Logger.Warn(`the file has no "server" name, so a change of command, directory or URL will start these tools' records afresh`)
+	}
+	cfg.Name = cmp.Or(cfg.Name, cfg.File.server, cfg.Server.Name())
+	if err := CheckName(cfg.Name); err != nil {
+		return nil, err
+	}
+	p := &Proxy{
+		cfg: cfg, wrapped: map[wrapping]bool{},
+		calls: map[*call]bool{}, attempts: map[*attempt]bool{}, routes: map[*session]route{},
+	}
+	settings := execlayer.Config{Resume: p.resume, SealKeys: cfg.SealKeys, Logger: cfg.Logger, Clock: cfg.Clock}
+	if cfg.File.rules != nil {
+		settings.Policy = policy.Func(p.decide)
+	}
+	var err error
+	if p.writes, err = execlayer.New(store, settings); err != nil {
+		return nil, err
+	}
+	settings.NoWorker = true
+	if p.reads, err = execlayer.New(store, settings); err != nil {
+		return nil, errors.Join(err, p.writes.Close())
+	}
+	// Wrapping now refuses a bad declaration at start, and lets the worker finish what an earlier run left.
+	for _, name := range slices.Sorted(maps.Keys(cfg.File.tools)) {
+		d := cfg.File.tools[name]
+		if err := p.wrap(name, d.ReadOnly); err != nil {
+			return nil, errors.Join(&DeclarationError{d.pos, err}, p.Close())
+		}
+	}
+	return p, nil
+}
+
+// A name has no slash, so that no two pairs of server and tool join up alike.
+var namePattern = regexp.MustCompile(`^[\w.:-]{1,64}$`)
+
+// CheckName reports whether name can stand for a server in a ledger.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("the server's name %q must be 1 to 64 letters, digits, dots, colons, hyphens and underscores", name)
+	}
+	return nil
+}
+
+// Close waits for the layer's work. Call it once serving has returned.
+func (p *Proxy) Close() error { return errors.Join(p.writes.Close(), p.reads.Close()) }
+
+// decide asks the file's rules about a tool by the server's own name for it.
+// They never see readOnlyHint: only the file can vouch for a read.
+func (p *Proxy) decide(ctx context.Context, c policy.Call) (policy.Decision, error) {
+	c.Tool = strings.TrimPrefix(c.Tool, p.cfg.Name+"/")
+	hinted := c.ReadOnly && !p.cfg.File.tools[c.Tool].ReadOnly
+	c.ReadOnly = c.ReadOnly && !hinted
+	d, err := p.cfg.File.rules.Decide(ctx, c)
+	if hinted && d.Level != policy.Deny && d.Level != policy.Execute {
+		d.Level, d.Reason = policy.Deny, "only the server says that it is read-only; the proxy's file must declare read_only for it"
+	}
+	return d, err
+}
+
+// acting returns ctx with the proxy's actor.
+func (p *Proxy) acting(ctx context.Context) context.Context {
+	return execlayer.WithActor(ctx, p.cfg.Actor)
+}
+
+func (p *Proxy) now() time.Time {
+	if p.cfg.Clock != nil {
+		return p.cfg.Clock.Now()
+	}
+	return time.Now()
+}
+
+// resume gives the worker a way to the server: any client's that is still connected.
+func (p *Proxy) resume(ctx context.Context, _ ledger.Record) (context.Context, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for s, r := range p.routes {
+		if s.conn.Context().Err() == nil {
+			return context.WithValue(ctx, routeKey{}, r), nil
+		}
+	}
+	return nil, errors.New("no client has connected to the server")
+}
+
+// recordWait bounds the wait for the layer to store an attempt's end.
+const recordWait = 2 * time.Second
+
+// recorded waits for the layer to store the end of an attempt that has
+// returned. It does that in the background if no caller was still waiting.
+func (p *Proxy) recorded(intent string) {
+	ctx, cancel := context.WithTimeout(p.acting(context.Background()), recordWait)
+	defer cancel()
+	for {
+		if r, err := p.writes.Get(ctx, intent); err != nil || r.State != ledger.Running {
+			return
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}
