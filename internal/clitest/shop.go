@@ -1,0 +1,162 @@
+package clitest
+
+import (
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"strings"
+	"time"
+
+	"example.com/execlayer"
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/ledger/boltledger"
+	"example.com/execlayer/ledger/pgledger"
+	"example.com/execlayer/policy/policyfile"
+)
+
+const (
+	// effectsFile is the world: each effect is a line in it.
+	effectsFile = "effects.log"
+	sealKey     = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
+
+	rules = `rules:
+  - {name: intern, actors: [intern], level: draft}
+  - {name: huge, when: 'args.cents > 100000', level: require_approval, approvals: 2}
+  - {name: large, when: 'args.cents > 10000', level: require_approval, approvers: [manager]}
+  - {name: small, level: execute}`
+)
+
+// request is what a script asks of the shop.
+type request struct {
+	Actor  execlayer.Actor
+	Tool   string
+	Args   json.RawMessage
+	Abort  bool // make the call the one step of a transaction, and abort that
+	Detach bool // do not wait for the reply
+}
+
+type payment struct {
+	Order int64  `json:"order"`
+	Cents int64  `json:"cents"`
+	Note  string `json:"note,omitempty"`
+	Card  string `json:"card,omitempty"`
+	// Fault is "lose" for a lost reply, "drop" for a lost request, or "hang".
+	Fault string `json:"fault,omitempty"`
+}
+
+type receipt struct {
+	ID    string `json:"id"`
+	Token string `json:"token,omitempty"`
+}
+
+// Shop is the main function of an application on $EXECLAYER_LEDGER. It answers
+// each request on standard input with a reply, until that ends.
+func Shop() {
+	if err := shop(context.Background(), os.Getenv("EXECLAYER_LEDGER")); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func shop(ctx context.Context, where string) (err error) {
+	var store interface {
+		ledger.Store
+		io.Closer
+	}
+	if strings.Contains(where, "://") {
+		store, err = pgledger.Open(ctx, where)
+	} else {
+		store, err = boltledger.Open(where)
+	}
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	policy, err := policyfile.Parse("rules", []byte(rules))
+	if err != nil {
+		return err
+	}
+	key, _ := hex.DecodeString(sealKey)
+	layer, err := execlayer.New(store, execlayer.Config{Policy: policy, SealKeys: [][]byte{key}, Lease: 2 * time.Second})
+	if err != nil {
+		return err
+	}
+	defer layer.Close()
+	stock(layer)
+
+	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	for reply := (execlayer.Reply{Message: "ready"}); out.Encode(reply) == nil; {
+		var r request
+		if in.Decode(&r) != nil {
+			break
+		}
+		reply = answer(execlayer.WithActor(ctx, r.Actor), layer, r)
+	}
+	return nil
+}
+
+func answer(ctx context.Context, layer *execlayer.Layer, r request) (reply execlayer.Reply) {
+	switch {
+	case r.Detach:
+		go layer.Call(ctx, r.Tool, r.Args) // Close waits for it
+	case r.Abort:
+		err := layer.Transact(ctx, "checkout", func(ctx context.Context) error {
+			layer.Call(ctx, r.Tool, r.Args)
+			return errors.New("out of stock")
+		})
+		if e, ok := errors.AsType[*execlayer.Error](err); ok {
+			reply = e.Reply
+		}
+	default:
+		reply = layer.Call(ctx, r.Tool, r.Args)
+	}
+	return reply
+}
+
+// stock wraps the shop's tools.
+func stock(layer *execlayer.Layer) {
+	tool := func(name string, timeout time.Duration) execlayer.Tool[payment, receipt] {
+		return execlayer.Tool[payment, receipt]{
+			Name: name, KeyFields: []string{"order"}, Timeout: timeout,
+			Run:      func(_ context.Context, p payment) (receipt, error) { return pay(name, p) },
+			RemoteID: func(r receipt) string { return r.ID },
+		}
+	}
+	execlayer.MustWrap(layer, tool("refund", time.Second))
+	execlayer.MustWrap(layer, tool("wire", time.Hour))
+
+	charge := tool("charge", time.Minute)
+	charge.SecretFields, charge.SecretOutput = []string{"card"}, []string{"token"}
+	execlayer.MustWrap(layer, charge)
+
+	credit := tool("credit", time.Minute)
+	credit.Lookup = func(_ context.Context, p payment) (receipt, bool, error) {
+		world, err := os.ReadFile(effectsFile)
+		return receipt{ID: fmt.Sprint("re_", p.Order)}, strings.Contains(string(world), fmt.Sprintf("credit %d ", p.Order)), err
+	}
+	execlayer.MustWrap(layer, credit)
+}
+
+func pay(tool string, p payment) (receipt, error) {
+	if p.Fault != "drop" {
+		f, err := os.OpenFile(effectsFile, os.O_APPEND|os.O_WRONLY, 0)
+		if err != nil {
+			return receipt{}, err
+		}
+		_, err = fmt.Fprintln(f, strings.TrimSpace(fmt.Sprintf("%s %d %d %s", tool, p.Order, p.Cents, p.Card)))
+		if err := errors.Join(err, f.Close()); err != nil {
+			return receipt{}, err
+		}
+	}
+	switch p.Fault {
+	case "hang":
+		time.Sleep(time.Hour)
+	case "lose", "drop":
+		return receipt{}, errors.New(strings.TrimSpace("connection reset " + p.Note))
+	}
+	return receipt{ID: fmt.Sprint("re_", p.Order)}, nil
+}
