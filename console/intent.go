@@ -26,10 +26,10 @@ type intentPage struct {
 	Problem *problem // or why they could not
 	Form    form
 
-	Args, Output string // indented JSON
-	Evidence     []fact
-	Timeline     timeline
-	Kin          []kin
+	Args, Output        string // indented JSON
+	Evidence            []fact
+	Timeline            timeline
+	Steps, Conversation kin
 }
 
 // fact is a piece of evidence. One with no Value is shown as missing.
@@ -40,10 +40,10 @@ type fact struct {
 
 // kin is a list of records that bear on another.
 type kin struct {
-	Title string
-	Rows  []row
-	Note  string
-	More  string // a search for the rest
+	ID, Title string
+	Rows      []row
+	Note      string
+	More      string // a search for the rest
 }
 
 // version changes whenever r does.
@@ -89,22 +89,17 @@ func (h *handler) intentPage(r *http.Request, rec ledger.Record, t typed) (*inte
 		Args: story.JSON(rec.Args), Output: story.JSON(rec.Output), Evidence: evidence(rec),
 	}
 	page.Form = newForm(rec, page.Args, t)
-	if rec.Flag != "" && string(rec.Flag) != string(rec.State) {
+	if rec.Flag != "" && string(rec.Flag) != string(rec.State) && !story.IsTransaction(rec) {
 		page.State = capital(story.Words(rec.State))
 	}
 	if page.Timeline, err = h.timeline(ctx, rec); err != nil {
 		return nil, err
 	}
-	for _, find := range []func(context.Context, ledger.Record) (kin, error){h.transactionOf, h.conversationOf} {
-		k, err := find(ctx, rec)
-		if err != nil {
-			return nil, err
-		}
-		if len(k.Rows) > 0 || k.Note != "" {
-			page.Kin = append(page.Kin, k)
-		}
+	if page.Steps, err = h.transactionOf(ctx, rec); err != nil {
+		return nil, err
 	}
-	return page, nil
+	page.Conversation, err = h.conversationOf(ctx, rec)
+	return page, err
 }
 
 func evidence(r ledger.Record) []fact {
@@ -146,7 +141,7 @@ func evidence(r ledger.Record) []fact {
 
 // transactionOf lists the transaction that r is or belongs to: each step, and then its undo.
 func (h *handler) transactionOf(ctx context.Context, r ledger.Record) (kin, error) {
-	k, txn := kin{Title: "Steps"}, r
+	k, txn := kin{ID: "steps", Title: "Steps"}, r
 	add := func(id string) (ledger.Record, error) {
 		member, err := h.layer.Get(ctx, id)
 		if errors.Is(err, execlayer.ErrNotFound) { // pruned, or an undo that was never needed
@@ -182,7 +177,7 @@ func (h *handler) transactionOf(ctx context.Context, r ledger.Record) (kin, erro
 // those, so it reads outwards from r's beginning for as long as it may.
 func (h *handler) conversationOf(ctx context.Context, r ledger.Record) (kin, error) {
 	const eachWay = 10
-	k := kin{Title: "In the same conversation"}
+	k := kin{ID: "conversation", Title: "In the same conversation"}
 	if r.Conversation == "" {
 		return k, nil
 	}

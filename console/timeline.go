@@ -15,8 +15,9 @@ import (
 const keptFirst = 16
 
 type timeline struct {
-	Entries []entry
-	Short   bool // some repeats of the call may be missing
+	Entries    []entry
+	Reconciled string // how the round's lost reply was made good, if it was
+	Short      bool   // some repeats of the call may be missing
 }
 
 // entry is an event, safe to display.
@@ -30,42 +31,19 @@ type entry struct {
 	Tag              string
 	InDoubt          bool // nobody could tell, after it, whether the effect had happened
 	Omitted          int  // events left out before it
+
+	told string // the status, if it records a reply
 }
 
 func (h *handler) timeline(ctx context.Context, r ledger.Record) (timeline, error) {
-	var t timeline
 	if r.Erased {
-		return t, nil
-	}
-	var doubt time.Time // since when
-	for i, e := range r.History {
-		v := newEntry(e)
-		if i == keptFirst {
-			v.Omitted = r.Omitted
-		}
-		switch {
-		case story.IsTransaction(r):
-			v.Wire = ""
-		case doubt.IsZero() && e.State == ledger.Unknown:
-			doubt = e.Time
-		case !doubt.IsZero() && e.State != ledger.Unknown && e.State != ledger.Running:
-			v.Tag, doubt = "Doubt ended after "+lasted(e.Time.Sub(doubt)), time.Time{}
-		}
-		v.InDoubt = !doubt.IsZero()
-		t.Entries = append(t.Entries, v)
+		return timeline{}, nil
 	}
 	repeats, short, err := h.repeats(ctx, r)
+	t := historyOf(r)
+	t.Short = short
 	for _, e := range repeats {
-		v := newEntry(e)
-		if s := execlayer.Status(e.Status); s.Done() || s == execlayer.Held {
-			v.Tone, v.Tag = "saved", "Duplicate prevented"
-		}
-		at := len(t.Entries)
-		for at > 0 && t.Entries[at-1].Time.After(e.Time) {
-			at--
-		}
-		v.InDoubt = at > 0 && t.Entries[at-1].InDoubt
-		t.Entries = slices.Insert(t.Entries, at, v)
+		t.addRepeat(e)
 	}
 	last := ""
 	for i, v := range t.Entries {
@@ -73,8 +51,53 @@ func (h *handler) timeline(ctx context.Context, r ledger.Record) (timeline, erro
 			t.Entries[i].Day, last = day, day
 		}
 	}
-	t.Short = short
 	return t, err
+}
+
+func historyOf(r ledger.Record) timeline {
+	var t timeline
+	var doubt time.Time // since when
+	for i, e := range r.History {
+		v := newEntry(e)
+		if i == keptFirst {
+			v.Omitted = r.Omitted
+		}
+		switch {
+		case story.IsTransaction(r): // whose Unknown means that effects were left behind
+		case doubt.IsZero() && e.State == ledger.Unknown:
+			doubt = e.Time
+		case !doubt.IsZero() && e.State != ledger.Unknown && e.State != ledger.Running:
+			v.Tag = "Doubt ended " + after(e.Time.Sub(doubt))
+			if e.Kind == ledger.EventFound && e.Round == r.Round {
+				t.Reconciled = "The reply was lost, and a lookup found the effect " + after(e.Time.Sub(doubt)) + "."
+			}
+			doubt = time.Time{}
+		}
+		v.InDoubt = !doubt.IsZero()
+		t.Entries = append(t.Entries, v)
+	}
+	return t
+}
+
+// addRepeat puts a repeated call in its place.
+func (t *timeline) addRepeat(e ledger.Event) {
+	v := newEntry(e)
+	if s := execlayer.Status(e.Status); s.Done() || s == execlayer.Held {
+		v.Tone, v.Tag = "saved", "Duplicate prevented"
+	}
+	at := len(t.Entries)
+	for at > 0 && t.Entries[at-1].Time.After(e.Time) {
+		at--
+	}
+	if at > 0 {
+		before := &t.Entries[at-1]
+		v.InDoubt = before.InDoubt
+		if before.told == e.Status && before.Omitted == 0 && e.Time.Sub(before.Time) < time.Second {
+			*before = v // or one reply would be told twice
+			return
+		}
+	}
+	t.Entries = slices.Insert(t.Entries, at, v)
 }
 
 func newEntry(e ledger.Event) entry {
@@ -88,16 +111,18 @@ func newEntry(e ledger.Event) entry {
 		v.Wire = "lost"
 	case ledger.EventFound, ledger.EventNotFound, ledger.EventLookupFailed:
 		v.Wire = "look"
+	case ledger.EventTold:
+		v.told = e.Status
 	default:
 	}
 	return v
 }
 
-func lasted(d time.Duration) string {
+func after(d time.Duration) string {
 	if d < time.Second {
-		return max(d, 0).Round(time.Millisecond).String()
+		return "at once"
 	}
-	return d.Round(time.Second).String()
+	return "after " + d.Round(time.Second).String()
 }
 
 // repeats returns the calls that r answered or held off. They change no record,

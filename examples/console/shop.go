@@ -55,7 +55,7 @@ func open(path string, s *shop, clock execlayer.Clock) (*execlayer.Layer, error)
 	// The payment service can be searched, so a lost reply settles itself. The carrier cannot.
 	execlayer.MustWrap(layer, execlayer.Tool[refundArgs, receipt]{
 		Name: "create_refund", Run: service[refundArgs](s, "refund"), KeyFields: order, IgnoreFields: []string{"reason"},
-		Lookup: s.findRefund, LookupLag: 5 * time.Second, RemoteID: remoteID,
+		Lookup: s.findRefund, LookupLag: 5 * time.Second, Retry: retry.Policy{Initial: 4 * time.Second}, RemoteID: remoteID,
 	})
 	execlayer.MustWrap(layer, execlayer.Tool[parcelArgs, receipt]{
 		Name: "book_shipment", Run: service[parcelArgs](s, "shipment"), KeyFields: order, RemoteID: remoteID,
@@ -79,9 +79,12 @@ type shop struct {
 	w       io.Writer
 	effects int
 	byKey   map[string]receipt
+	asked   map[string]bool
 }
 
-func newShop() *shop { return &shop{w: io.Discard, byKey: map[string]receipt{}} }
+func newShop() *shop {
+	return &shop{w: io.Discard, byKey: map[string]receipt{}, asked: map[string]bool{}}
+}
 
 // report has each effect from now on written to w.
 func (s *shop) report(w io.Writer) {
@@ -119,9 +122,12 @@ func service[In any](s *shop, kind string) func(context.Context, In) (receipt, e
 	}
 }
 
+// findRefund is a search that lags: it finds nothing the first time it is asked.
 func (s *shop) findRefund(ctx context.Context, _ refundArgs) (receipt, bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r, found := s.byKey[execlayer.AttemptFrom(ctx).IdempotencyKey]
+	key := execlayer.AttemptFrom(ctx).IdempotencyKey
+	r, found := s.byKey[key]
+	found, s.asked[key] = found && s.asked[key], true
 	return r, found, nil
 }
