@@ -89,7 +89,7 @@ func (db *DB) Verify(ctx context.Context, checked func(records int)) error {
 				rs = append(rs, machine.Record{})
 				rs[len(rs)-1], err = decodeRecord(e)
 			case openPrefix, closedPrefix, agingPrefix, holdPrefix:
-				indexed = append(indexed, e)
+				indexed, err = append(indexed, e), readable(e)
 			default:
 				err = readable(e)
 			}
@@ -107,6 +107,11 @@ func (db *DB) Verify(ctx context.Context, checked func(records int)) error {
 
 func readable(e ledger.Entry) error {
 	switch e.Key[:1] {
+	case openPrefix:
+		_, err := summarize(e)
+		return err
+	case auditKey:
+		return decode("the audit trail's retention", e.Value, new(auditSettings))
 	case pauseKey:
 		_, err := decodePauses(e.Value)
 		return err
@@ -128,6 +133,9 @@ func (db *DB) verifyIndexed(ctx context.Context, rs []machine.Record) error {
 	var keys []string
 	for _, r := range rs {
 		keys = append(append(keys, recordKey(r.ID)), indexKeys(&r)...)
+		if r.Round > 1 {
+			keys = append(keys, roundKey(r.ID, r.Round))
+		}
 	}
 	got, err := db.store.Get(ctx, keys...)
 	i, current := -1, false
