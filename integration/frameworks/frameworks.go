@@ -1,0 +1,24 @@
+// Package frameworks holds a recipe for each of openai-go, anthropic-sdk-go and
+// Eino, to be copied into an application. Its tests run them with the real SDKs
+// against a scripted model.
+package frameworks
+
+import (
+	"encoding/json"
+	"errors"
+
+	"example.com/execlayer"
+)
+
+const maxTurns = 10
+
+var errTurns = errors.New("the model was still calling tools after the last turn")
+
+// text is a reply as a model reads it.
+func text(reply execlayer.Reply) string {
+	b, err := json.Marshal(reply)
+	if err != nil { // only a middleware can make an output that is not JSON
+		return reply.Message
+	}
+	return string(b)
+}
