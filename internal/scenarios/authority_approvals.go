@@ -33,6 +33,7 @@ func approvalScenarios(t *testing.T, open opener) {
 		severalApproversMustBeDistinctAndQualified,
 		anAgreementExpiresWhileItWaitsForTheNext,
 		approversWhoRaceCauseOneEffect,
+		nothingIsSentWithoutAuthority,
 	)
 }
 
