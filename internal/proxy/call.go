@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"example.com/execlayer/internal/proxy/rpc"
 )
@@ -34,6 +35,8 @@ type call struct {
 type receipt struct {
 	p       *Proxy
 	id      string        // the request's
+	order   int           // of the request in its session
+	sent    time.Time     // when the reply was; zero until the call is over
 	decided chan struct{} // closed when the layer has given its answer
 	intent  atomic.Pointer[string]
 	unheard sync.Once

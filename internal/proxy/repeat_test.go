@@ -61,15 +61,19 @@ func TestCancellationThatCrossesTheReplyCountsAsUnheard(t *testing.T) {
 	require.Len(t, r.effects, 50)
 }
 
-func TestStaleCancellationLeavesALaterRoundHeard(t *testing.T) {
+func TestStaleCancellationChangesNothing(t *testing.T) {
 	r := newRig(t, "")
 	c := r.start()
 	first := c.do("edit", a, says("1"))
 	c.do("edit", a, says("2"))
 	c.do("edit", b, says("3"))
 	c.cancel(string(first.ID))
-	c.do("edit", a, says("4"))
-	r.requireEffects(a, a, b, a)
+	last := c.do("edit", a, says("4"))
+	c.do("edit", b, says("5"))
+	r.clock.Advance(time.Minute)
+	c.cancel(string(last.ID))
+	c.do("edit", a, says("6"))
+	r.requireEffects(a, a, b, a, b, a)
 }
 
 func TestWriteAWriteBWriteAEndsAsA(t *testing.T) {

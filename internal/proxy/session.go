@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"example.com/execlayer/internal/proxy/rpc"
 	"example.com/execlayer/internal/proxy/upstream"
@@ -26,6 +27,7 @@ type session struct {
 
 	mu       sync.Mutex
 	client   string // the name that it gave in initialize
+	count    int    // of its requests so far
 	calls    map[*call]bool
 	answered []*receipt           // the latest writes, whose cancellations may yet arrive
 	asked    map[string]rpc.Value // the server's requests that the client has yet to answer
@@ -37,6 +39,9 @@ type session struct {
 const (
 	maxCalls    = 4096 // under way in one session
 	maxAnswered = 1024
+	// crossing is how long after a reply a cancellation may have crossed it. Later
+	// ones are from clients that cancel all their past requests when a user stops a turn.
+	crossing = time.Minute
 )
 
 func (p *Proxy) newSession(other outlet, shared bool) (*session, error) {
@@ -133,7 +138,7 @@ func (s *session) cancel(notice *rpc.Message) {
 		}
 	}
 	for _, r := range slices.Backward(s.answered) {
-		if missed == nil && r.id == id { // it crossed the reply
+		if missed == nil && r.id == id && s.p.now().Sub(r.sent) < crossing {
 			missed = append(missed, r)
 		}
 	}
@@ -162,7 +167,8 @@ func (s *session) request(stream context.Context, m *rpc.Message, out outlet) <-
 	s.mu.Lock()
 	admitted := !s.closed && len(s.calls) < maxCalls
 	if admitted {
-		s.calls[c] = true
+		s.count++
+		s.calls[c], c.order = true, s.count
 		s.work.Add(1)
 	}
 	if m.Method == rpc.Initialize && !s.shared {
@@ -226,6 +232,7 @@ func (s *session) retire(c *call) {
 		return
 	}
 	// A newer reply about an intent stands for the older, whose round may be over.
-	s.answered = slices.DeleteFunc(s.answered, func(old *receipt) bool { return old.told() == intent })
+	s.answered = slices.DeleteFunc(s.answered, func(old *receipt) bool { return old.told() == intent && old.order < c.order })
+	c.sent = s.p.now()
 	s.answered = append(s.answered[max(0, len(s.answered)+1-maxAnswered):], c.receipt)
 }
