@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"strconv"
 	"strings"
 	"sync"
@@ -131,9 +132,12 @@ func TestAKeyThatTheToolSetItselfCausesNoResend(t *testing.T) {
 	s := commitsAndCloses(t, false, &effects, func(*httptest.Server) {})
 	req := keyedPost(t, s.URL, "")
 	req.Header.Set("X-Idempotency-Key", "k")
+	tries := 0 // once a second has begun, stopping it is a race
+	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{GetConn: func(string) { tries++ }}))
 	_, err := through(httpexec.Service{}, s).Do(req) //nolint:bodyclose // there is none
 	require.Error(t, err)
 	require.EqualValues(t, 1, effects.Load())
+	require.Equal(t, 1, tries)
 	require.Equal(t, "k", req.Header.Get("Idempotency-Key"), "the caller's request is left as it was")
 }
 
