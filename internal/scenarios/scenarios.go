@@ -20,7 +20,7 @@ func Run(t *testing.T, open func(*testing.T) ledger.Store) {
 	for _, topic := range []func(*testing.T, opener){
 		identity, arguments, declarations, rounds, holds,
 		writeFirst, callers, doubt, resends, leases, backgroundWork, passingTime,
-		chain, nesting, closing, operators, authority,
+		chain, nesting, closing, bounds, operators, authority,
 	} {
 		topic(t, open)
 	}
