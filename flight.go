@@ -111,6 +111,7 @@ func (f *flight) join(stored machine.Record) *result {
 		select {
 		case <-other.done:
 		case <-f.ctx.Done():
+			f.inDoubt.Store(f.inDoubt.Load() || other.inDoubt.Load())
 			return f.departure(f.depart())
 		}
 		// A caller before it has tried all that a call may; the worker leaves retries to come.

@@ -26,6 +26,9 @@ func (f *flight) gate() machine.Event {
 	if obstacle != nil {
 		return obstacle
 	}
+	f.authorized = ctx
+	ctx, cancel := f.l.withDeadline(ctx, f.l.now().Add(f.tool.terms.Timeout)) // nobody else would end a check that hangs
+	defer cancel()
 	claim := machine.Claim{Seen: f.rec.Ref(), Token: newToken()}
 	var no *denial
 	if s := f.rec.Submission; s != nil && s.Unchecked {
@@ -45,6 +48,8 @@ func (f *flight) gate() machine.Event {
 		no = f.l.checkRules(ctx, f.tool, in.args)
 	}
 	switch {
+	case ctx.Err() != nil:
+		return machine.Postponed{Reason: "its checks took too long"}
 	case no != nil && no.undecided && (f.session.Caller == nil || f.rec.Recheck):
 		return machine.Postponed{Reason: no.reason}
 	case no != nil:
@@ -58,7 +63,6 @@ func (f *flight) gate() machine.Event {
 	case isPaused(pauses, f.tool, f.rec.Actor.Tenant):
 		return machine.Postponed{Reason: "an operator has paused it"}
 	}
-	f.authorized = ctx
 	return claim
 }
 

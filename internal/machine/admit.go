@@ -97,6 +97,7 @@ func (e Start) apply(t *turn) error {
 	t.adopt(e.Proposal)
 	if again {
 		t.IdempotencyKey, t.Attempts, t.FirstSent = old.IdempotencyKey, old.Attempts, old.FirstSent
+		t.NotBefore = old.NotBefore
 		sameBytes := bytes.Equal(old.Args, t.Args) && old.SecretSum == t.SecretSum
 		if sameBytes && old.Actor.ID == t.Actor.ID && old.approved() && t.now.Before(old.Approval.Expires) {
 			t.Approval = old.Approval
@@ -141,7 +142,7 @@ const patience = 15 * time.Minute
 // accept makes an attempt due now.
 func (t *turn) accept() {
 	t.State, t.Reason, t.Revisit = ledger.Due, "", t.stamp()
-	t.expect(t.stamp())
+	t.expect(later(t.stamp(), t.NotBefore))
 	t.ask()
 }
 

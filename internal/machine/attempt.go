@@ -33,7 +33,7 @@ func (e Claim) apply(t *turn) error {
 func (t *turn) claim(c Claim) {
 	d := c.Decision
 	t.Rule, t.PolicyVersion = d.Rule, d.Version
-	if !t.cleared(d) || t.behind() {
+	if !t.cleared(d) || t.behind() || t.now.Before(t.NotBefore) {
 		return
 	}
 	if !t.Charged && t.Undoes == "" && len(d.Limits) > 0 {
@@ -202,10 +202,10 @@ func (e Returned) apply(t *turn) error {
 		t.State = ledger.Unknown
 		t.backOff(time.Time{})
 	default:
-		if e.Wait > 0 {
-			t.until = t.NotBefore
+		notBefore := t.NotBefore
+		if t.retry("the service could not take it"); e.Wait > 0 {
+			t.until, t.NotBefore = notBefore, notBefore // a failure keeps it, for a call that starts again
 		}
-		t.retry("the service could not take it")
 	}
 	t.log(event)
 	return nil
@@ -248,6 +248,7 @@ func (e Looked) apply(t *turn) error {
 	case e.Failed:
 		event.Kind = ledger.EventLookupFailed
 		t.backOff(time.Time{})
+		t.Revisit = later(t.Revisit, t.stamp().Add(e.Wait))
 	case conclusive && t.absenceCounts() && t.Nested == 0:
 		t.Disproved = t.Serial
 		t.retry("no attempt reached the service")

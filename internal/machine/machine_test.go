@@ -23,7 +23,10 @@ func TestHoldScopesNeverChange(t *testing.T) {
 		return fmt.Sprintf("%x", r.Scopes())
 	}
 	require.Equal(t, []string{
-		//PINS
+		"[66fb9d100ee687e8804d63e6663b1cbf]",
+		"[403f4056f5a588408ca97db4061a288f c7755478fe1488f48831d4e8460ab109]",
+		"[cce77fa738238c3db852572f0088888b]",
+		"[821ee5aa82a187e896078301c45704aa]",
 	}, []string{
 		scopes(Record{KeyDigest: Digest{2}}, "r1", "chat"),
 		scopes(Record{}, "r1", "chat"),
