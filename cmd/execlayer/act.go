@@ -137,7 +137,8 @@ func (d *deed) preview(s *screen, r ledger.Record, details func(*screen)) {
 	details(s)
 	fmt.Fprintln(s)
 	s.hang("", "", story.Advise(r).Why)
-	s.hang("", bold, d.action.Consequence(r))
+	fmt.Fprintln(s)
+	s.hang("If you go ahead: ", bold, d.action.Consequence(r))
 }
 
 // await follows r while the application runs it, for as long as wait. The action

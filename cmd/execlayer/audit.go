@@ -69,7 +69,7 @@ func (a *app) audit(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery
 }
 
 func (s *screen) event(e ledger.Event, named bool) {
-	lead, text := e.Time.UTC().Format(time.DateTime)+"  ", story.Sentence(e)
+	lead, text := e.Time.UTC().Format(time.DateTime)+"Z  ", story.Sentence(e)
 	if named {
 		lead += fmt.Sprintf("%-8s  ", cmp.Or(story.ShortID(e.IntentID), "-"))
 		if e.Tool != "" {

@@ -209,7 +209,7 @@ func (a *app) prune(ctx context.Context, l *execlayer.Layer, before time.Time, y
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("stopped after pruning %s: %w", plural(answer.Pruned, "intent"), err)
+		return stopped(err, "stopped after pruning %s", plural(answer.Pruned, "intent"))
 	}
 	return a.done(answer, "Pruned %s.", plural(answer.Pruned, "intent"))
 }

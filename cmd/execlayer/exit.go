@@ -68,12 +68,22 @@ func exitCode(err error) int {
 	return exitError
 }
 
+// stopped returns err, led by what it has left behind.
+func stopped(err error, format string, args ...any) error {
+	return fail(exitCode(err), "%s: %s", fmt.Sprintf(format, args...), explain(err))
+}
+
+// explain returns err's text. Of an interruption, where it struck is only noise.
+func explain(err error) string {
+	if errors.Is(err, context.Canceled) {
+		return "interrupted"
+	}
+	return strings.TrimPrefix(err.Error(), "execlayer: ")
+}
+
 // report writes err to standard error and returns its exit code.
 func (a *app) report(err error) int {
-	code, text := exitCode(err), strings.TrimPrefix(err.Error(), "execlayer: ")
-	if code == exitInterrupted {
-		text = strings.ReplaceAll(text, context.Canceled.Error(), "interrupted")
-	}
+	code, text := exitCode(err), explain(err)
 	if a.json {
 		_ = writeJSON(a.stderr, struct {
 			Error string `json:"error"`

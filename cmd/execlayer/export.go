@@ -5,8 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/csv"
-	"errors"
-	"fmt"
 	"io"
 	"iter"
 	"regexp"
@@ -96,7 +94,7 @@ func export[T any](to io.Writer, format string, items iter.Seq2[T, error], colum
 			err = write(item)
 		}
 		if err != nil {
-			return errors.Join(fmt.Errorf("the export is incomplete: %w", err), w.Flush())
+			return cmp.Or(w.Flush(), stopped(err, "the export is incomplete"))
 		}
 	}
 	return w.Flush()

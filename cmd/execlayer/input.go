@@ -61,7 +61,7 @@ func (a *app) readJSON(flag, source string, limit int) (json.RawMessage, error) 
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
 		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n"))
-		return nil, fail(exitUsage, "%s:%d: %w. JSON is one value in UTF-8, with straight double quotes, and no comments or trailing commas", name, line, err)
+		return nil, fail(exitUsage, "%s:%d: %w", name, line, err)
 	}
 	return nil, fail(exitUsage, "%s: %w", name, err)
 }

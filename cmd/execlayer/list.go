@@ -191,6 +191,11 @@ func (s *screen) records(indent string, rs []ledger.Record, states bool) {
 		rows = append(rows, []cell{{story.ShortID(r.ID), bold}, {standing, toned(advice.Tone)},
 			{story.Clip(story.Line(r.Tool), 32), ""}, {story.Clip(nameOf(r.Actor), 24), ""}, {story.Ago(r.Updated, now), faint}, {what, ""}})
 	}
+	if s.width > 0 && s.width < roomy {
+		for i, row := range rows {
+			rows[i] = slices.Delete(row, 3, 4) // the arguments say more than who asked
+		}
+	}
 	s.table(indent, rows)
 }
 

@@ -92,7 +92,7 @@ func (m *move) run(ctx context.Context, to string, yes bool) (err error) {
 		err = m.withLayerOn(ctx, dst, m.restorePause)
 	}
 	if err != nil {
-		return fmt.Errorf("the copy is whole, and both ledgers are paused; run verify on the new one, and then resume --all --force there: %w", err)
+		return stopped(err, "the copy is whole, and both ledgers are paused; run verify on the new one, and then resume --all --force there")
 	}
 	return m.done(struct {
 		Records int `json:"records"`
@@ -106,7 +106,7 @@ func (m *move) checkIdle(ctx context.Context) error {
 			return err
 		}
 		if !story.IsTransaction(r) {
-			return fail(exitRunning, "nothing was moved: an application is running %s (%s); stop it, and migrate again", story.Line(r.Tool), story.ShortID(r.ID))
+			return fail(exitRunning, "an application is running %s (%s); stop it, and migrate again", story.Line(r.Tool), story.ShortID(r.ID))
 		}
 	}
 	return nil
@@ -127,9 +127,9 @@ func (m *move) copyPaused(ctx context.Context, dst store) error {
 	}
 	// Should Copy's last write have landed after all, the copy is paused, and says not to resume it.
 	if undo := m.restorePause(context.WithoutCancel(ctx), m.layer); undo != nil {
-		return fmt.Errorf("nothing was moved: %w\nThe ledger is still paused (%w); run resume --all --force", err, undo)
+		return stopped(err, "nothing was moved, and the ledger is still paused (%v), so run resume --all --force", undo)
 	}
-	return fmt.Errorf("nothing was moved: %w", err)
+	return stopped(err, "nothing was moved")
 }
 
 // restorePause puts the pause of every tool back as it was before the move.

@@ -100,7 +100,25 @@ Whoever can write the ledger is an operator: --as and --role are taken on trust.
 		pauseCommand(a), resumeCommand(a))
 	group("serve", "Serve:", watchCommand(a), consoleCommand(a), proxyCommand(a))
 	group("care", "Look after the ledger:", backupCommand(a), verifyCommand(a), compactCommand(a), pruneCommand(a), migrateCommand(a))
+	fitHelp(root, min(cmp.Or(terminalWidth(a.stdout), 80), roomy))
 	return root
+}
+
+// fitHelp wraps the descriptions of commands and flags to width. A paragraph with
+// an indented line is laid out by hand, and stays as it is.
+func fitHelp(root *cobra.Command, width int) {
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages", fmt.Sprint(".FlagUsagesWrapped ", width)))
+	help := root.HelpFunc()
+	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		paragraphs := strings.Split(cmd.Long, "\n\n")
+		for i, p := range paragraphs {
+			if !strings.Contains("\n"+p, "\n ") && !strings.Contains(p, "\t") {
+				paragraphs[i] = strings.Join(wrap(strings.ReplaceAll(p, "\n", " "), width), "\n")
+			}
+		}
+		cmd.Long = strings.Join(paragraphs, "\n\n")
+		help(cmd, args)
+	})
 }
 
 // version returns the module's version, as the go command stamped it.

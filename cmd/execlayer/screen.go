@@ -97,6 +97,9 @@ func (s *screen) hang(lead string, st style, text string) {
 // Prose is wrapped between these widths.
 const minProse, maxProse = 20, 110
 
+// roomy is the width from which a terminal gets every column.
+const roomy = 100
+
 // wrap breaks text at spaces, and inside a word only if that is too long for a line.
 func wrap(text string, width int) (lines []string) {
 	for width >= minProse {
@@ -154,7 +157,7 @@ func (s *screen) table(indent string, rows [][]cell) {
 			room -= widths[i] + 2
 		}
 		last := row[len(row)-1]
-		if room = max(room, 12); s.width > 0 && uniseg.StringWidth(last.text) > room {
+		if room = max(room, 9); s.width > 0 && uniseg.StringWidth(last.text) > room {
 			last.text = fitting(last.text, room-1) + "…"
 		}
 		fmt.Fprintln(s, strings.TrimRight(line+s.paint(last.style, last.text), " "))

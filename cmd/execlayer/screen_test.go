@@ -84,7 +84,7 @@ func TestJSONIsReadAsPeopleSaveIt(t *testing.T) {
 		require.Contains(t, string(got), "249.00")
 	}
 	for text, cause := range map[string]string{
-		"{\n“a”: 1}": "input:2:", "{\"a\":\"M\xfcller\"}": "UTF-8", want + want: "one value", strings.Repeat(" ", 2<<20): "limit of 1 MiB",
+		"{\n“a”: 1}": "input:2:", "{\"a\":\"M\xfcller\"}": "UTF-8", want + want: "input:1:", strings.Repeat(" ", 2<<20): "limit of 1 MiB",
 	} {
 		_, err := read(text, 1<<20)
 		require.ErrorContains(t, err, cause)

@@ -163,7 +163,7 @@ func (w *watcher) announce(ctx context.Context, notices []notice) error {
 	left := 0
 	for _, n := range notices {
 		d := w.seen[n.id]
-		if now := time.Now(); !d.done && now.After(d.next) && now.After(w.resting) {
+		if now := time.Now(); ctx.Err() == nil && !d.done && now.After(d.next) && now.After(w.resting) {
 			if err := w.deliver(ctx, n, d); err != nil {
 				return err
 			}
@@ -183,8 +183,8 @@ func (w *watcher) print(n notice) error {
 		return writeJSON(w.stdout, n)
 	}
 	s, d := newScreen(w.stdout), n.Data
-	s.table("", [][]cell{{{n.Timestamp.UTC().Format(time.DateTime), faint}, {story.ShortID(d.ID), bold},
-		{fmt.Sprintf("%-8s", d.Need), toned(d.Tone)}, {text: story.Line(d.Tool) + " " + story.Brief(d.Args, max(s.width, 100))}}})
+	s.table("", [][]cell{{{n.Timestamp.UTC().Format(time.DateTime) + "Z", faint}, {story.ShortID(d.ID), bold},
+		{fmt.Sprintf("%-12s", d.Need), toned(d.Tone)}, {text: story.Line(d.Tool) + " " + story.Brief(d.Args, max(s.width, 100))}}})
 	return s.Flush()
 }
 
@@ -195,10 +195,10 @@ func (w *watcher) deliver(ctx context.Context, n notice, d *delivery) error {
 		return err
 	}
 	failure := w.hook.post(ctx, n.id, body)
-	switch d.done = failure == nil; {
-	case d.done, ctx.Err() != nil:
+	if d.done = failure == nil; d.done || errors.Is(failure.error, context.Canceled) {
 		return nil
-	case failure.gone:
+	}
+	if failure.gone {
 		return fmt.Errorf("stopped posting: %w", failure.error)
 	}
 	d.failures++

@@ -1,4 +1,5 @@
-// Package cli runs the command's test scripts on PostgreSQL, with the command as it is built.
+// Package cli runs the command's test scripts on PostgreSQL, and tries the
+// built command on a terminal and against the Standard Webhooks library.
 package cli
 
 import (
@@ -20,12 +21,15 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"shop": clitest.Shop})
 }
 
-func TestScripts(t *testing.T) {
+func TestCommand(t *testing.T) {
 	bin := t.TempDir()
 	build := exec.Command("go", "build", "-C", "../..", "-o", bin+string(filepath.Separator), "./cmd/execlayer")
 	out, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	t.Setenv("PATH", bin+string(filepath.ListSeparator)+os.Getenv("PATH"))
+
+	t.Run("a prompt acts only on what it showed", testPrompt)
+	t.Run("the reference library verifies a webhook", testWebhook)
 
 	server := pgtest.New(t)
 	postgres := func(string) (string, error) { return server.CreateDatabase() }

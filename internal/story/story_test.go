@@ -33,7 +33,7 @@ func TestInvisibleCharactersAreSpeltOut(t *testing.T) {
 func TestJSONKeepsOrderAndDigits(t *testing.T) {
 	t.Parallel()
 	raw := json.RawMessage(`{"z":9007199254740993,"a":249.00,"s":"R\u0026D` + "\u202e" + `"}`)
-	require.Equal(t, "{\n  \"z\": 9007199254740993,\n  \"a\": 249.00,\n  \"s\": \"R&D\\u202e\"\n}", story.JSON(raw))
+	require.Equal(t, []string{`{`, `  "z": 9007199254740993,`, `  "a": 249.00,`, `  "s": "R&D\u202e"`, `}`}, strings.Split(story.JSON(raw), "\n"))
 	require.Equal(t, `z=9007199254740993 a=249.00 s="R&D\u202e"`, story.Brief(raw, 80))
 	require.Equal(t, "z=90…", story.Brief(raw, 5))
 	require.Equal(t, `"cents=1 x"=2`, story.Brief(json.RawMessage(`{"cents=1 x":2}`), 80))
