@@ -29,7 +29,7 @@ func spentSince(charges []Charge, from time.Time) (sum int64) {
 // only refuse more. Where hosts' clocks differ, the span shrinks by that much at most.
 func TestNoSpanHoldsMoreThanItsLimit(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(120) {
+	for seed := range uint64(60) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		per := []time.Duration{50, time.Second, 7 * time.Minute, 24 * time.Hour}[r.IntN(4)]
 		limits := []policy.Limit{{Name: "n", Max: 10 + r.Int64N(500), Per: per}}

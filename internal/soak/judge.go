@@ -13,14 +13,15 @@ import (
 
 // Figures is what a soak did.
 type Figures struct {
-	Kills   int
-	Intents int
-	Sends   int // attempts that reached the service
-	Effects int
-	Doubled int
-	Lapsed  int // attempts whose owner went silent
-	Flagged int // intents left for a person, all of tools that give no proof of absence
-	Replies map[execlayer.Status]int
+	Kills     int
+	Intents   int
+	Sends     int // attempts that reached the service
+	Effects   int // a PUT has one in each round
+	Doubled   int
+	Lapsed    int // attempts whose owner went silent
+	Unknown   int // intents left for a person, all of tools that give no proof of absence
+	Overtaken int // PUTs flagged because an earlier round ended after a later one began
+	Replies   map[execlayer.Status]int
 }
 
 // atRest reports whether r is as finished as its tool allows.
@@ -28,7 +29,9 @@ func atRest(r ledger.Record) bool {
 	if r.State == ledger.Unknown {
 		return r.Flag == ledger.FlagUnknown && (r.Tool == bare || r.Tool == findable)
 	}
-	return r.State.Settled() && r.Flag == ""
+	// A slow attempt of a PUT's earlier round may have overwritten a later one, and a person is told.
+	overtaken := r.Flag == ledger.FlagContradicted && r.Tool == idempotent && r.Round > 1
+	return r.State.Settled() && (r.Flag == "" || overtaken)
 }
 
 // judge compares the effects with every reply and with the final records.
@@ -72,8 +75,10 @@ func (s *Service) judge(records []ledger.Record) (Figures, error) {
 }
 
 func (f *Figures) count(r ledger.Record) {
-	if r.Flag != "" {
-		f.Flagged++
+	if r.State == ledger.Unknown {
+		f.Unknown++
+	} else if r.Flag != "" {
+		f.Overtaken++
 	}
 	for _, e := range r.History {
 		if e.Kind == ledger.EventLapsed {
