@@ -80,6 +80,7 @@ func (a *attempt) send(ctx context.Context, m *rpc.Message) (*rpc.Message, error
 	if a.call == nil {
 		return a.s.conn.Start(ctx, m, nil)()
 	}
+	a.call.awaitTurn()
 	wait := a.s.conn.Start(ctx, m, a.call.related)
 	a.call.own.Store(a)
 	a.call.begin()

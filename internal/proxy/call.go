@@ -25,8 +25,9 @@ type call struct {
 	own    atomic.Pointer[attempt] // the attempt that it made
 
 	*receipt
+	arrived   time.Time
 	begin     func()
-	begun     chan struct{} // it has been sent, or decided
+	begun     chan struct{} // it has been sent, or never will be
 	answering sync.Once
 	answered  chan struct{}
 }
@@ -44,7 +45,7 @@ type receipt struct {
 
 func (s *session) newCall(stream context.Context, m *rpc.Message, out outlet) *call {
 	c := &call{
-		s: s, request: m, out: out, receipt: &receipt{p: s.p, id: m.ID.Key(), decided: make(chan struct{})},
+		s: s, request: m, arrived: time.Now(), out: out, receipt: &receipt{p: s.p, id: m.ID.Key(), decided: make(chan struct{})},
 		begun: make(chan struct{}), answered: make(chan struct{}),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
@@ -58,7 +59,6 @@ func (s *session) newCall(stream context.Context, m *rpc.Message, out outlet) *c
 func (c *call) decide(intent string) {
 	c.intent.Store(&intent)
 	close(c.decided)
-	c.begin()
 }
 
 // told returns the intent whose ending the reply reports, or "".
@@ -82,6 +82,23 @@ func (r *receipt) missed() {
 	}
 }
 
+// turnWait is how long a call can keep later ones waiting. One that joins another is never sent.
+const turnWait = time.Second
+
+// awaitTurn lets the client's earlier calls go first, so that a read does not
+// overtake a write which is still waiting for the ledger.
+func (c *call) awaitTurn() {
+	if c.s.shared {
+		return
+	}
+	for _, earlier := range c.s.open(func(o *call) bool { return o.order < c.order && o.request.Method == rpc.CallTool }) {
+		select {
+		case <-earlier.begun:
+		case <-time.After(turnWait - time.Since(earlier.arrived)):
+		}
+	}
+}
+
 // related passes on what the server sends in the course of the call.
 func (c *call) related(m *rpc.Message) { c.s.toClient(c.out, m) }
 
@@ -90,6 +107,7 @@ func (c *call) related(m *rpc.Message) { c.s.toClient(c.out, m) }
 func (c *call) answer(m *rpc.Message) {
 	c.answering.Do(func() {
 		defer close(c.answered)
+		c.begin()
 		waiting := c.detach() && (c.ctx.Err() == nil || c.left())
 		if m == nil || !waiting || c.out(m) != nil {
 			c.cancel(nil)

@@ -49,12 +49,12 @@ func Draft(ctx context.Context, server upstream.Server, name string, logger *slo
 func greet(ctx context.Context, conn upstream.Conn) (rpc.Value, error) {
 	const client = `{"name":"execlayer","version":"1"}`
 	response, err := ask(ctx, conn, rpc.Initialize, rpc.Value(`{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":`+client+`}`), nil)
-	switch {
-	case err != nil && httpStatus(err) == 0:
-		return nil, err
-	case err != nil || response.Error != nil:
+	if httpStatus(err) != 0 || response != nil && response.Error != nil {
 		return rpc.Value(nil).With(rpc.Encode("2026-07-28"), rpc.MetaPrefix+"protocolVersion").
 			With(rpc.Value(client), rpc.MetaPrefix+"clientInfo").With(rpc.Value("{}"), rpc.MetaPrefix+"clientCapabilities"), nil
+	}
+	if err != nil {
+		return nil, err
 	}
 	return nil, conn.Send(ctx, rpc.Request(nil, rpc.Initialized, rpc.Value("{}")))
 }

@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"regexp"
 	"testing"
 	"time"
@@ -114,7 +115,7 @@ func TestApprovedCallRunsOnceAClientConnects(t *testing.T) {
 	c := r.start()
 	requireStatus(t, execlayer.AwaitingApproval, c.try("edit", a))
 	c.out.Close()
-	receive(t, c.exited)
+	require.NoError(t, receive(t, c.exited))
 	r.clock.Advance(time.Hour)
 	ctx, operator := r.operator()
 	require.NoError(t, operator.Approve(ctx, r.await(ledger.AwaitingApproval).Ref(), ""))
@@ -144,7 +145,7 @@ func TestSecretReachesTheServerAndNotTheLedger(t *testing.T) {
 	c.server.reply(c.abandon("edit", args), says("charged 4242424242424242"))
 	requireReplay(t, "charged 4242424242424242", c.try("edit", args))
 	c.out.Close()
-	receive(t, c.exited)
+	require.NoError(t, receive(t, c.exited))
 	r.requireEffects(args)
 
 	entries, err := r.store.Scan(t.Context(), ledger.Range{})
@@ -165,10 +166,11 @@ func TestBadFileIsRefusedWithItsLine(t *testing.T) {
 		"tools:\n  edit:\n    refusals:\n      - text: (":     `:4: "text" is a regular expression`,
 		"tools:\n  edit:\n    refusals:\n      - text: .*":    `:4: "text" matches every error`,
 		"tools:\n  edit:\n    refusals:\n      - {}":          `:4: a refusal needs`,
-		"server: a/b":                          `:1: the server's name`,
-		"\nrules:\n  - {name: r, level: nope}": `:3: `,
-		"tools:\n  edit:\n    idempotent: yes": `:2: cannot wrap tool "rig/edit": idempotent needs key`,
-		"tools:\n  edit:\n    secret: card":    `give --seal-keys`,
+		"server: billing.":                                    `:1: the server's name`,
+		"server: a/b":                                         `:1: the server's name`,
+		"\nrules:\n  - {name: r, level: nope}":                `:3: `,
+		"tools:\n  edit:\n    idempotent: yes":                `:2: cannot wrap tool "rig/edit": idempotent needs key`,
+		"tools:\n  edit:\n    secret: card":                   `give --seal-keys`,
 	} {
 		f, err := proxy.ReadFile(writeFile(t, file))
 		if err == nil {
@@ -176,6 +178,17 @@ func TestBadFileIsRefusedWithItsLine(t *testing.T) {
 		}
 		require.ErrorContains(t, err, want, file)
 	}
+}
+
+func TestFileInTheManualIsValid(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/mcp-proxy.md")
+	require.NoError(t, err)
+	r := newRig(t, string(regexp.MustCompile("(?s)```yaml(.*?)```").FindSubmatch(manual)[1]))
+	c := r.start()
+	requireStatus(t, execlayer.AwaitingApproval, c.try("create_refund", `{"order_id":1,"cents":10001}`))
+	c.do("create_refund", `{"order_id":2,"cents":5,"reason":"late"}`, says("refunded"))
+	requireReplay(t, "refunded", c.try("create_refund", `{"order_id":2,"cents":5,"reason":"delayed"}`))
+	require.Len(t, r.effects, 1)
 }
 
 func TestDraftIsAValidFileWithOrWithoutItsSuggestions(t *testing.T) {

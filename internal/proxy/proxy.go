@@ -60,7 +60,7 @@ func New(store ledger.Store, cfg Config) (*Proxy, error) {
 	if cfg.Name == "" && cfg.File.server == "" && len(cfg.File.tools) > 0 {
 		cfg.Logger.Warn(`the file has no "server" name, so a change of command, directory or URL will start these tools' records afresh`)
 	}
-	cfg.Name = cmp.Or(cfg.Name, cfg.File.server, cfg.Server.Name())
+	cfg.Name = strings.ToLower(cmp.Or(cfg.Name, cfg.File.server, cfg.Server.Name()))
 	if err := CheckName(cfg.Name); err != nil {
 		return nil, err
 	}
@@ -91,12 +91,12 @@ func New(store ledger.Store, cfg Config) (*Proxy, error) {
 }
 
 // A name has no slash, so that no two pairs of server and tool join up alike.
-var namePattern = regexp.MustCompile(`^[\w.:-]{1,64}$`)
+var namePattern = regexp.MustCompile(`^[\w.:-]{0,63}\w$`)
 
 // CheckName reports whether name can stand for a server in a ledger.
 func CheckName(name string) error {
 	if !namePattern.MatchString(name) {
-		return fmt.Errorf("the server's name %q must be 1 to 64 letters, digits, dots, colons, hyphens and underscores", name)
+		return fmt.Errorf("the server's name %q must be 1 to 64 letters, digits, dots, colons, hyphens and underscores, and end in a letter or digit", name)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -34,6 +35,20 @@ func TestMessagesPassByteForByte(t *testing.T) {
 	}
 	up(`{"jsonrpc":"2.0","method":"notifications/roots/list_changed"}`)
 	down(`{"jsonrpc":"2.0","method":"notifications/resources/updated","params":{"uri":"u"}}`)
+}
+
+func TestCallsReachTheServerInTheOrderSent(t *testing.T) {
+	r := newRig(t, "")
+	c := r.start()
+	var sent []string
+	for i, tool := range []string{"edit", "look", "put", "edit", "look"} {
+		sent = append(sent, fmt.Sprintf(`{"n":%d}`, i))
+		c.call(tool, sent[i])
+	}
+	for range sent {
+		c.server.next()
+	}
+	r.requireEffects(sent...)
 }
 
 func TestArgumentsAreTheServersToJudge(t *testing.T) {

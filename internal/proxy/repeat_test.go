@@ -251,7 +251,7 @@ func TestServersErrorIsTheOutcomeAndBlocksNothing(t *testing.T) {
 	require.JSONEq(t, complains("no"), string(c.do("edit", a, complains("no")).Result))
 	c.call("edit", a)
 	c.server.fail(c.server.next(), failure)
-	require.Equal(t, failure, string(c.next().Error))
+	requireBytes(t, failure, c.next().Error)
 	c.do("edit", b, says("ok"))
 	r.requireEffects(a, a, b)
 }
@@ -266,7 +266,7 @@ func TestUnheardErrorIsNotTakenForNothingHappened(t *testing.T) {
 	require.True(t, got.Result.Get("isError").True())
 
 	c.server.fail(c.abandon("edit", b), failure)
-	require.Equal(t, failure, string(c.try("edit", b).Error))
+	requireBytes(t, failure, c.try("edit", b).Error)
 	r.requireEffects(a, b)
 }
 
@@ -280,7 +280,7 @@ func TestReplayKeepsStructuredContentAndEveryDigit(t *testing.T) {
 	c.server.reply(c.abandon("edit", odd), `{"content":[],"structuredContent":`+structured+`,"_meta":{"theirs":1}}`)
 
 	got := c.try("edit", odd)
-	require.Equal(t, structured, string(got.Result.Get("structuredContent")))
+	requireBytes(t, structured, got.Result.Get("structuredContent"))
 	require.Equal(t, "1", string(got.Result.Get("_meta", "theirs")))
 	r.requireEffects(even, odd)
 }
@@ -293,7 +293,7 @@ func TestProxiesShareALedger(t *testing.T) {
 	r.startAs("another host").do("edit", a, says("its own"))
 	r.cfg.Name = "another-server"
 	r.start().do("edit", a, says("its own"))
-	r.cfg.Name = ""
+	r.cfg.Name = "RIG"
 	twin := r.start()
 	twin.call("edit", a)
 	c.server.reply(first, says("edited"))

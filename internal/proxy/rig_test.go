@@ -191,7 +191,7 @@ func (r *rig) startAs(name string) *client {
 	c.server = receive(r.t, r.servers)
 	r.t.Cleanup(func() {
 		c.server.out.Close()
-		receive(r.t, c.exited)
+		_ = receive(r.t, c.exited) // that the server has gone
 	})
 	c.request(rpc.Initialize, fmt.Sprintf(`{"clientInfo":{"name":%q}}`, name))
 	c.next()
@@ -261,6 +261,12 @@ func says(text string) string { return fmt.Sprintf(`{"content":[{"type":"text","
 
 func complains(text string) string {
 	return string(rpc.Value(says(text)).With(rpc.Value("true"), "isError"))
+}
+
+// requireBytes is stricter than JSONEq, which rounds numbers and ignores order.
+func requireBytes(t testing.TB, want string, got rpc.Value) {
+	t.Helper()
+	require.Equal(t, want, string(got))
 }
 
 func textOf(m *rpc.Message) (all string) {

@@ -267,3 +267,19 @@ func TestCrashedProcessIsReplacedAndItsCallIsNotResent(t *testing.T) {
 	require.Contains(t, h.call(t.Context(), "crash", "{}"), "may have gone through")
 	require.Equal(t, "effect 2", h.call(t.Context(), "write", "{}"), "the second process got the call")
 }
+
+func TestDraftReadsAServerOverHTTPInEitherEra(t *testing.T) {
+	t.Parallel()
+	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return newShop().Server }, &mcp.StreamableHTTPOptions{Stateless: true})
+	for _, modernOnly := range []bool{false, true} {
+		draft, err := proxy.Draft(t.Context(), endpoint(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if modernOnly && r.Header.Get("Mcp-Protocol-Version") != modernVersion {
+				w.WriteHeader(http.StatusBadRequest)
+				return
+			}
+			handler.ServeHTTP(w, r)
+		}), nil), "shop", quiet)
+		require.NoError(t, err)
+		require.Contains(t, draft, "  slow_read:\n    read_only: true")
+	}
+}

@@ -77,6 +77,8 @@ func (s *session) toClient(out outlet, m *rpc.Message) {
 	unanswerable := m.IsRequest() && (s.leaving || len(s.asked) >= maxCalls)
 	if m.IsRequest() && !unanswerable {
 		s.asked[m.ID.Key()] = m.ID
+	} else if m.Method == rpc.Cancelled {
+		delete(s.asked, m.Params.Get("requestId").Key())
 	}
 	s.mu.Unlock()
 	lost := unanswerable || (out == nil || out(m) != nil) && s.other(m) != nil

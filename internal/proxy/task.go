@@ -106,8 +106,8 @@ func (a *attempt) pollTask(id rpc.Value) (*rpc.Message, error) {
 	params := rpc.Value(nil).With(id, "taskId")
 	for _, method := range []string{"tasks/get", "tasks/result"} {
 		ctx, cancel := context.WithTimeout(context.Background(), clientsTurn)
-		response, err := ask(ctx, a.s.conn, method, params, a.meta)
-		if cancel(); err != nil {
+		response, _ := ask(ctx, a.s.conn, method, params, a.meta)
+		if cancel(); response == nil {
 			break // asking is harmless, and the next time may work
 		}
 		if final, err := (sighting{method, response}).ending(); final != nil || err != nil || response.Result.Get("status").Text() != "completed" {

@@ -48,7 +48,7 @@ func TestLinesAsEditorsSaveThem(t *testing.T) {
 	for range 2 {
 		m, err := r.Line()
 		require.NoError(t, err)
-		require.Equal(t, ping, string(m.Raw))
+		require.Equal(t, Value(ping), m.Raw)
 	}
 	_, err := r.Line()
 	require.ErrorIs(t, err, io.EOF)
@@ -101,7 +101,7 @@ func FuzzFraming(f *testing.F) {
 				checkMessage(t, m)
 				last = m
 			}
-			require.Equal(t, ping, string(last.Raw))
+			require.Equal(t, Value(ping), last.Raw)
 		}
 	})
 }
