@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -78,6 +79,16 @@ type app struct {
 
 func newApp(t *testing.T) *app {
 	t.Parallel()
+	return startApp(t)
+}
+
+// inBubble runs a test in which the console's budgets of time can run out without a wait.
+func inBubble(t *testing.T, test func(*app)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) { test(startApp(t)) })
+}
+
+func startApp(t *testing.T) *app {
 	a := &app{
 		T: t, clock: execlayertest.NewClock(), store: &watchedStore{Store: memledger.New()},
 		person: execlayer.Actor{ID: "maya", Tenant: "acme", Roles: []string{"manager"}}, agent: execlayer.Actor{ID: "agent", Tenant: "acme"},

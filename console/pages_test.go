@@ -23,9 +23,8 @@ func (a *app) fill(tool string, n int) (ids []string) {
 	return ids
 }
 
-// stall makes the next n scans outlast their budget.
+// stall makes the next n scans outlast their budget. It needs a bubble.
 func (a *app) stall(n int) {
-	console.SetBudgets(a.console, 100, 500*time.Millisecond)
 	a.store.onScan.Store(new(func(ctx context.Context) error {
 		if n--; n < 0 {
 			return nil
@@ -62,11 +61,12 @@ func TestInboxReadsNoMoreOfALargerLedger(t *testing.T) {
 }
 
 func TestInboxThatRanOutOfTimeDoesNotClaimToBeEmpty(t *testing.T) {
-	a := newApp(t)
-	a.stall(1)
-	text := a.get("").text()
-	require.Contains(t, text, "This list stopped short")
-	require.NotContains(t, text, "Nothing needs a person")
+	inBubble(t, func(a *app) {
+		a.stall(1)
+		text := a.get("").text()
+		require.Contains(a, text, "This list stopped short")
+		require.NotContains(a, text, "Nothing needs a person")
+	})
 }
 
 func TestPauseIsShownWhereItApplies(t *testing.T) {
@@ -120,19 +120,20 @@ func TestSearchGoesOnFromWhereItStopped(t *testing.T) {
 }
 
 func TestShortSearchSaysSoAndStillFindsIDsAndOpenIntents(t *testing.T) {
-	a := newApp(t)
-	settled, open := a.ask("plain", refund{Order: 48291}).IntentID, a.ask("approved", refund{Order: 48291}).IntentID
-	a.fill("plain", 30)
-	console.SetBudgets(a.console, 10, time.Hour)
+	inBubble(t, func(a *app) {
+		settled, open := a.ask("plain", refund{Order: 48291}).IntentID, a.ask("approved", refund{Order: 48291}).IntentID
+		a.fill("plain", 30)
+		console.SetBudgets(a.console, 10, time.Hour)
 
-	p := a.get("?view=search&q=48291")
-	require.Equal(t, []string{open}, p.rows())
-	require.Contains(t, p.text(), "Stopped after 10 intents")
-	require.Equal(t, []string{settled}, a.get("?view=search&q="+settled[:8]).rows())
-	require.Contains(t, a.get("?view=search&state=undone").text(), "No match so far")
+		p := a.get("?view=search&q=48291")
+		require.Equal(a, []string{open}, p.rows())
+		require.Contains(a, p.text(), "Stopped after 10 intents")
+		require.Equal(a, []string{settled}, a.get("?view=search&q="+settled[:8]).rows())
+		require.Contains(a, a.get("?view=search&state=undone").text(), "No match so far")
 
-	a.stall(1)
-	require.Contains(t, a.get("?view=search").text(), "ran out of time")
+		a.stall(1)
+		require.Contains(a, a.get("?view=search").text(), "ran out of time")
+	})
 }
 
 func TestOutcomesCountDuplicatesPrevented(t *testing.T) {
@@ -154,17 +155,18 @@ func TestOutcomesCountDuplicatesPrevented(t *testing.T) {
 }
 
 func TestOutcomesFallBackToASpanThatCanBeCounted(t *testing.T) {
-	a := newApp(t)
-	a.fill("plain", 1)
-	a.stall(1)
-	p := a.get("?view=outcomes")
-	require.Contains(t, p.text(), "The last 24 hours had too many events to count here, so this is the last hour")
-	require.Contains(t, p.part("succeeded").text(), "Succeeded 1")
+	inBubble(t, func(a *app) {
+		a.fill("plain", 1)
+		a.stall(1)
+		p := a.get("?view=outcomes")
+		require.Contains(a, p.text(), "The last 24 hours had too many events to count here, so this is the last hour")
+		require.Contains(a, p.part("succeeded").text(), "Succeeded 1")
 
-	a.stall(1)
-	p = a.get("?view=outcomes&span=5m")
-	require.Contains(t, p.text(), "The count stopped short")
-	require.NotContains(t, p.text(), "Succeeded")
+		a.stall(1)
+		p = a.get("?view=outcomes&span=5m")
+		require.Contains(a, p.text(), "The count stopped short")
+		require.NotContains(a, p.text(), "Succeeded")
+	})
 }
 
 func TestTimelineTellsOfALostReplyAndItsReconciliation(t *testing.T) {

@@ -11,6 +11,7 @@ function load(address) {
     const request = new XMLHttpRequest();
     request.open("GET", address);
     request.responseType = "document";
+    request.overrideMimeType("text/html"); // or an empty answer is parsed as broken XML
     request.timeout = 15000;
     request.onloadend = () => resolve(request);
     request.send();
