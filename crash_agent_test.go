@@ -49,7 +49,7 @@ type crashOrder struct {
 // minutes later, so that leases and lags pass with no waiting and no short margins.
 type laterClock struct{ by time.Duration }
 
-func (c laterClock) Now() time.Time { return time.Now().Add(c.by) }
+func (c laterClock) Now() time.Time { return time.Now().Add(c.by) } //nolint:forbidigo // this is a clock
 
 func (laterClock) Sleep(ctx context.Context, d time.Duration) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, d, io.EOF)
@@ -60,7 +60,9 @@ func (laterClock) Sleep(ctx context.Context, d time.Duration) error {
 	return ctx.Err()
 }
 
-func (laterClock) AfterFunc(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop }
+func (laterClock) AfterFunc(d time.Duration, f func()) func() bool {
+	return time.AfterFunc(d, f).Stop //nolint:forbidigo // this is a clock
+}
 
 func agentMain(encoded string) error {
 	var plan agentPlan

@@ -54,11 +54,11 @@ func TestKilledProcessNeverDoublesOrMisreports(t *testing.T) {
 	for _, r := range append(heard, final...) {
 		effects := bank.effectsOf(r.Tool, r.Order)
 		require.LessOrEqual(t, len(effects), 1, "a doubled effect: %+v", r)
-		switch status := r.Reply.Status; {
-		case status == execlayer.Succeeded:
+		switch status := r.Reply.Status; status {
+		case execlayer.Succeeded:
 			require.Len(t, effects, 1, "a false success: %+v", r)
 			require.JSONEq(t, strconv.Itoa(effects[0].receipt), string(r.Reply.Output))
-		case status == execlayer.Failed:
+		case execlayer.Failed:
 			require.Empty(t, effects, "a false failure: %+v", r)
 		default:
 			require.Contains(t, []execlayer.Status{execlayer.Unknown, execlayer.Pending}, status, "%+v", r)
@@ -109,7 +109,7 @@ func runAgent(t *testing.T, plan agentPlan, moment <-chan struct{}, delay time.D
 	killer.Go(func() {
 		select {
 		case <-moment:
-			time.Sleep(delay)
+			time.Sleep(delay) //nolint:forbidigo // a real process is killed in real time
 			kill()
 		case <-ctx.Done():
 		}

@@ -68,7 +68,8 @@ func TestCrashedLayerIsSilent(t *testing.T) {
 	require.NoError(t, app.Close())
 
 	require.Error(t, ended)
-	require.Equal(t, before, [2]int32{store.writes.Load(), events.Load()})
+	after := [2]int32{store.writes.Load(), events.Load()}
+	require.Equal(t, before, after)
 	require.Len(t, bank.Requests(), 1)
 	require.Zero(t, bank.Lookups())
 	require.Empty(t, logged.String())

@@ -22,7 +22,7 @@ func doubt(t *testing.T, open opener) {
 	group(t, open, "doubt",
 		unmarkedEndIsUnknown, laterMarkSaysNothingOfDoubt, doubtOutlivesARestart, refusalUnderTheKeyEndsDoubt,
 		refusalUnderAnUnhonouredKeyDoesNot, lookupComesBeforeAnyResend, lookupErrorIsNotAbsence, lookupCanReportARefusal,
-		lookupGetsAFullTimeout, crashAfterTheCommit, crashBeforeTheSend,
+		lateLookupSaysNothingOfALaterRound, lookupGetsAFullTimeout, crashAfterTheCommit, crashBeforeTheSend,
 	)
 }
 
@@ -150,6 +150,28 @@ func lookupCanReportARefusal(t *testing.T, w *world) {
 	w.bank.Script(execlayertest.DropRequest)
 	require.Contains(t, w.start(wrap(tool)).refund("1", execlayer.Failed, order7).Message, errService.Error())
 	w.requests(1)
+}
+
+func lateLookupSaysNothingOfALaterRound(t *testing.T, w *world) {
+	var g *gate
+	slow := w.refunds()
+	slow.Lookup = func(context.Context, refund) (receipt, bool, error) {
+		g.pass()
+		return receipt{}, false, retry.RefusedUnderKey(errService)
+	}
+	a, b := w.start(wrap(w.refunds())), w.start(wrap(slow))
+	g = w.gate()
+	w.bank.Script(execlayertest.DropRequest, execlayertest.LoseReply)
+	id := a.refund("1", execlayer.Unknown, order7).IntentID
+	w.clock.Advance(timeout)
+	looking := b.begin(alice("1"), "refund", order7)
+	g.reached()
+	require.NoError(t, a.markFailed(id))
+	a.refund("2", execlayer.Unknown, order7Changed)
+	g.open()
+	looking()
+	a.refund("2", execlayer.Unknown, order7Changed)
+	w.effects(1)
 }
 
 func lookupGetsAFullTimeout(t *testing.T, w *world) {

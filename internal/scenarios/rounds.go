@@ -254,4 +254,9 @@ func staleRequestReplaysButStartsNothing(_ *testing.T, w *world) {
 	a.expect(asked, execlayer.Denied, "refund", `{"order":9,"cents":1}`)
 	w.after(time.Minute, a)
 	w.requests(2)
+
+	w.bank.Script(execlayertest.DropRequest)
+	a.refund("2", execlayer.Unknown, order8)
+	a.expect(asked, execlayer.Unknown, "refund", order8) // not even what a fresh request wants
+	w.requests(3)
 }
