@@ -23,7 +23,8 @@ type life struct {
 
 	alive   context.Context
 	end     context.CancelFunc
-	writing sync.RWMutex // read-locked by each write under way
+	gone    chan struct{} // closed once it has crashed and its layer has closed
+	writing sync.RWMutex  // read-locked by each write under way
 
 	mu     sync.Mutex
 	timers map[*alarm]struct{}
@@ -35,7 +36,7 @@ type alarm struct {
 }
 
 func newLife(store ledger.Store, cfg execlayer.Config) (*life, error) {
-	l := &life{store: store, clock: cfg.Clock, timers: map[*alarm]struct{}{}}
+	l := &life{store: store, clock: cfg.Clock, gone: make(chan struct{}), timers: map[*alarm]struct{}{}}
 	l.alive, l.end = context.WithCancel(context.Background())
 	cfg.Clock = l
 	cfg.Middleware = append([]execlayer.Middleware{l.answer}, cfg.Middleware...)

@@ -15,9 +15,9 @@ type Process struct {
 	cfg   execlayer.Config
 	wrap  func(*execlayer.Layer)
 
-	mu    sync.Mutex
-	life  *life
-	dying sync.WaitGroup
+	mu   sync.Mutex
+	life *life
+	past []<-chan struct{} // of earlier lives, closed when their goroutines have ended
 }
 
 // Start starts a process on store, which it borrows. cfg.Clock is required.
@@ -39,6 +39,9 @@ func (p *Process) boot() error {
 		return err
 	}
 	p.mu.Lock()
+	if p.life != nil {
+		p.past = append(p.past, p.life.gone)
+	}
 	p.life = l
 	p.mu.Unlock()
 	p.wrap(l.layer)
@@ -63,8 +66,10 @@ func (p *Process) Layer() *execlayer.Layer { return p.current().layer }
 // the moment.
 func (p *Process) Crash() {
 	if l := p.current(); l.kill() {
-		// Its error is that it could not write, which is the point.
-		p.dying.Go(func() { _ = l.layer.Close() })
+		go func() {
+			defer close(l.gone)
+			_ = l.layer.Close() // its error is that it could not write, which is the point
+		}()
 	}
 }
 
@@ -77,12 +82,18 @@ func (p *Process) Restart() error {
 	return p.boot()
 }
 
-// Close closes the layer, unless it has crashed, and waits for the goroutines
-// of all that have.
+// Close closes the layer, and waits for the goroutines of all that have crashed.
 func (p *Process) Close() error {
-	defer p.dying.Wait()
-	if l := p.current(); !l.dead() {
-		return l.layer.Close()
+	p.mu.Lock()
+	l, past := p.life, p.past
+	p.mu.Unlock()
+	err := l.layer.Close()
+	for _, gone := range past {
+		<-gone
 	}
-	return nil
+	if l.dead() {
+		<-l.gone
+		return nil
+	}
+	return err
 }
