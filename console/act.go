@@ -82,7 +82,7 @@ func newForm(r ledger.Record, args string, t typed) form {
 }
 
 func changed() problem {
-	return problem{http.StatusConflict, "This has changed", "Nothing was done. Here it is as it stands now: read it again before you act."}
+	return problem{http.StatusConflict, "This has changed", "Your action was not taken. Here it is as it stands now: read it again before you act."}
 }
 
 // act carries out a form. If it cannot, it shows the record as it now is, with what was typed.
@@ -91,14 +91,14 @@ func (h *handler) act(w http.ResponseWriter, r *http.Request) error {
 	if err := r.ParseForm(); err != nil {
 		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 			return problem{http.StatusRequestEntityTooLarge, "That form is too large",
-				"Nothing was done. A form holds 8 MiB: go back and shorten it, or use the execlayer command."}
+				"Your action was not taken. A form holds 8 MiB: go back and shorten it, or use the execlayer command."}
 		}
-		return problem{http.StatusBadRequest, "That form could not be read", "Nothing was done. Go back, and send it again."}
+		return problem{http.StatusBadRequest, "That form could not be read", "Your action was not taken. Go back, and send it again."}
 	}
 	seen, t := ledger.Ref(r.PostForm.Get("ref")), typedIn(r)
 	id, _, err := machine.ParseRef(seen)
 	if err != nil {
-		return problem{http.StatusBadRequest, "That form names no intent", "Nothing was done. Use the form on the intent's page."}
+		return problem{http.StatusBadRequest, "That form names no intent", "Your action was not taken. Use the form on the intent's page."}
 	}
 	refused := h.carryOut(r.Context(), id, seen, story.Action(r.PostForm.Get("action")), t)
 	if refused == nil {
@@ -130,10 +130,10 @@ func (h *handler) carryOut(ctx context.Context, id string, seen ledger.Ref, acti
 	case rec.Ref() != seen, action == review:
 		return changed()
 	case !slices.Contains(story.Actions(rec), action):
-		return problem{http.StatusConflict, "That does not apply to it now", "Nothing was done. Here it is as it stands."}
+		return problem{http.StatusConflict, "That does not apply to it now", "Your action was not taken. Here it is as it stands."}
 	case machine.Brief(t.Note) != t.Note:
 		return problem{http.StatusUnprocessableEntity, "That note cannot be stored whole",
-			"Nothing was done. Shorten it to 1,024 bytes of text."}
+			"Your action was not taken. Shorten it to 1,024 bytes of text."}
 	}
 	switch action {
 	case story.Approve:

@@ -35,7 +35,7 @@ func BenchmarkPages(b *testing.B) {
 	}
 
 	var orders atomic.Int64
-	for _, settled := range []int64{1_000, 1_000_000} {
+	for _, settled := range []int64{1_000, 100_000, 1_000_000} {
 		b.Run(fmt.Sprint(settled), func(b *testing.B) {
 			var callers sync.WaitGroup
 			for range 256 {
