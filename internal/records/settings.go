@@ -52,6 +52,12 @@ type Identity struct {
 	PerRequest bool     `wire:"5"`
 }
 
+// KnowsTool reports whether any application has wrapped a write of this name.
+func (db *DB) KnowsTool(ctx context.Context, tool string) (bool, error) {
+	got, err := db.store.Get(ctx, toolPrefix+tool)
+	return err == nil && got[0].Version != ledger.Absent, err
+}
+
 // EditIdentity replaces a tool's stored settings, nil if there are none, with
 // what f makes of them. f may run more than once.
 func (db *DB) EditIdentity(ctx context.Context, tool string, f func(*Identity) (Identity, error)) error {
