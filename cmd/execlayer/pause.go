@@ -75,16 +75,8 @@ func checkDeclared(ctx context.Context, s store, l *execlayer.Layer, tool string
 	if err != nil {
 		return err
 	}
-	declared, readOnly := false, errors.New("nothing is to be stored")
-	err = db.EditIdentity(ctx, tool, func(stored *records.Identity) (records.Identity, error) {
-		declared = stored != nil
-		return records.Identity{}, readOnly
-	})
-	switch {
-	case !errors.Is(err, readOnly):
+	if declared, err := db.KnowsTool(ctx, tool); err != nil || declared {
 		return err
-	case declared:
-		return nil
 	}
 	var hint string
 	if tools, _ := recentTools(ctx, l); len(tools) > 0 {
