@@ -72,8 +72,16 @@ func eventsFor(r *machine.Record, now time.Time) []machine.Event {
 func FuzzDecodeRecord(f *testing.F) {
 	golden := goldenRecords(f)
 	for _, e := range golden {
-		f.Add(e.Value, int64(0))
 		f.Add(e.Value, int64(48*time.Hour))
+		// Mutation seldom spells another state, so each record is also offered in all of them.
+		r, err := decodeRecord(e)
+		require.NoError(f, err)
+		for _, r.State = range []ledger.State{
+			ledger.Draft, ledger.AwaitingApproval, ledger.Due, ledger.Running,
+			ledger.Succeeded, ledger.Failed, ledger.Unknown, ledger.Rejected, ledger.Undone,
+		} {
+			f.Add(encodeRecord(&r), int64(0))
+		}
 	}
 	f.Fuzz(func(t *testing.T, value []byte, elapsed int64) {
 		entry := ledger.Entry{Key: golden[0].Key, Value: value, Version: 1}
