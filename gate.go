@@ -50,7 +50,7 @@ func (f *flight) gate() machine.Event {
 	switch {
 	case ctx.Err() != nil:
 		return machine.Postponed{Reason: "its checks took too long"}
-	case no != nil && no.undecided && (f.session.Caller == nil || f.rec.Recheck):
+	case no != nil && no.undecided && (f.session.Caller == nil || f.ctx.Err() != nil || f.rec.Recheck || f.rec.Undoes != ""):
 		return machine.Postponed{Reason: no.reason}
 	case no != nil:
 		f.cause = joinErrors(no.cause, f.cause)

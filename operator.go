@@ -1,6 +1,7 @@
 package execlayer
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -47,6 +48,9 @@ func (l *Layer) Submit(ctx context.Context, seen ledger.Ref, edited json.RawMess
 		_, _, err := machine.Step(r, e, machine.Session{}, l.now())
 		if err != nil {
 			return err
+		}
+		if edited != nil && len(bytes.Trim(edited, "\ufeff \t\r\n")) == 0 {
+			return invalidEdit("the edit is empty; give none to submit it as it is", nil)
 		}
 		if t := l.tools.get(r.Tool); t != nil {
 			e.Edit, err = l.checkSubmission(ctx, t, &r, edited)

@@ -13,6 +13,8 @@ import (
 // maxPauses bounds a list that every write reads.
 const maxPauses = 1024
 
+var errNotPaused = errors.New("not paused")
+
 // Pause durably stops the writes of one tool or, if tool is empty, of all, in
 // every process: for the context's actor's tenant, or for all if it has none.
 // New writes are Unavailable and accepted ones wait. Attempts under way finish,
@@ -24,7 +26,7 @@ func (l *Layer) Pause(ctx context.Context, tool, note string) error {
 		}
 		p := ledger.Pause{Tool: tool, Tenant: a.Tenant, Actor: a.ID, Time: l.now(), Note: machine.Brief(note)}
 		return l.editPauses(ctx, ledger.EventPaused, p, func(others []ledger.Pause, _ bool) ([]ledger.Pause, error) {
-			if len(others) >= maxPauses {
+			if len(others) >= maxPauses && (a.Tenant != "" || tool != "") {
 				return nil, fmt.Errorf("execlayer: there are already %d pauses; resume some, or pause every tool at once", maxPauses)
 			}
 			return append(others, p), nil
@@ -33,18 +35,23 @@ func (l *Layer) Pause(ctx context.Context, tool, note string) error {
 }
 
 // Resume lifts the pause that [Layer.Pause] set for the same tool and tenant.
-// With no such pause it does nothing, unless a wider one still stops the tool,
-// which is an error.
+// With no such pause it does nothing, unless a wider or a narrower one stops
+// the tool, which is an error.
 func (l *Layer) Resume(ctx context.Context, tool, note string) error {
 	return l.operate(ctx, func(a Actor) error {
 		p := ledger.Pause{Tool: tool, Tenant: a.Tenant, Actor: a.ID, Time: l.now(), Note: machine.Brief(note)}
 		err := l.editPauses(ctx, ledger.EventResumed, p, func(others []ledger.Pause, found bool) ([]ledger.Pause, error) {
-			if !found && slices.ContainsFunc(others, func(o ledger.Pause) bool { return covers(o, tool, a.Tenant) }) {
-				return nil, fmt.Errorf("%w: a wider pause, of every tool or every tenant, stops it; resume that one", ErrForbidden)
+			i := slices.IndexFunc(others, func(o ledger.Pause) bool { return covers(o, tool, a.Tenant) || covers(p, o.Tool, o.Tenant) })
+			switch {
+			case found:
+				return others, nil
+			case i >= 0:
+				return nil, fmt.Errorf("%w: there is no such pause, but there is one of tool %q and tenant %q, where empty means all; resume that one",
+					ErrForbidden, others[i].Tool, others[i].Tenant)
 			}
-			return others, nil
+			return nil, errNotPaused
 		})
-		if err != nil {
+		if err != nil && !errors.Is(err, errNotPaused) {
 			return err
 		}
 		return l.nudge(ctx, a)

@@ -53,6 +53,9 @@ func Admit(r *Record, a Ask) Verdict {
 			return Begin
 		}
 	case ledger.Failed, ledger.Rejected, ledger.Undone:
+		if r.Bound && r.heardBy("") && same {
+			return Join // its transaction has acted on this ending, and must see it again when it is run again
+		}
 		if r.restartable() || r.heardBy(p.RequestID) && (!r.inRequest(p.RequestID) || a.Endless && r.repeatable(a)) {
 			return Begin
 		}
@@ -93,6 +96,9 @@ func (e Start) apply(t *turn) error {
 	again := old.restartable() && old.Digest == e.Proposal.Digest
 	if old.Exists() && !again {
 		t.log(ledger.Event{Kind: ledger.EventSuperseded, Actor: e.Proposal.Actor.ID, Args: old.Args})
+	}
+	if old.Charged && old.unsent() {
+		t.Change.Refund = old.Charges
 	}
 	t.adopt(e.Proposal)
 	if again {

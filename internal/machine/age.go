@@ -49,8 +49,8 @@ func (r *Record) eraseAt() time.Time {
 func (t *turn) erase() {
 	t.Args, t.SealedArgs, t.SecretSum, t.Output, t.SealedOutput = nil, nil, Digest{}, nil, nil
 	t.History, t.Omitted, t.RequestText, t.Reason, t.Reverses = nil, 0, "", "", Payload{}
-	t.Terms = Terms{Retention: t.Terms.Retention, NoOutput: t.Terms.NoOutput, SecretOutput: t.Terms.SecretOutput}
-	t.Asked, t.Settled, t.NotifyPending, t.NoticeAt = time.Time{}, time.Time{}, false, time.Time{}
+	t.Terms = Terms{Retention: t.Terms.Retention, NoOutput: t.Terms.NoOutput, SecretOutput: t.Terms.SecretOutput, Notify: t.Terms.Notify}
+	t.Asked, t.Settled = time.Time{}, time.Time{}
 	if t.Approval != nil {
 		a := *t.Approval
 		a.Approvers = nil

@@ -23,7 +23,10 @@ func (t *turn) cleared(d policy.Decision) bool {
 		return true
 	case d.Level == policy.RequireApproval:
 	case t.Distrust != nil:
-		need, reason = *t.Distrust, "an earlier request for it was rejected"
+		need.Needed, reason = max(need.Needed, t.Distrust.Needed), "an earlier request for it was rejected"
+		if len(t.Distrust.Roles) > 0 {
+			need.Roles = t.Distrust.Roles
+		}
 	case t.Terms.Irreversible && t.Terms.Dedupes == 0 && !d.AllowIrreversible:
 		reason = "it cannot be reversed"
 	default:

@@ -90,7 +90,7 @@ func (e ClearFlag) apply(t *turn) error {
 		return err
 	}
 	switch {
-	case t.Aborted && t.State == ledger.Unknown && !t.Closed:
+	case t.stuck():
 		t.settle(ledger.Unknown, t.Reason)
 		t.Closed = true
 	case !t.Done():

@@ -31,6 +31,12 @@ var (
 // Undecided reports whether r is a transaction that can still take steps.
 func (r *Record) Undecided() bool { return r.Tool == TransactionTool && r.State == ledger.Running }
 
+// stuck reports whether r is a rollback that only a person can end: it left
+// effects behind, or is overdue, as when a step's tool is wrapped nowhere.
+func (t *turn) stuck() bool {
+	return t.Aborted && !t.Done() && (t.State == ledger.Unknown || t.passed(t.Overdue))
+}
+
 // Open creates a transaction, or the undo of a step, unless it exists.
 type Open struct{ Proposal *Record }
 
@@ -150,7 +156,7 @@ func (e Resolve) apply(t *turn) error {
 	if e.Happened && t.State == ledger.Succeeded {
 		return nil
 	}
-	if err := e.check(t, ledger.Running, ledger.Unknown); err != nil {
+	if err := e.check(t, ledger.Running, ledger.Due, ledger.Unknown); err != nil {
 		return err
 	}
 	switch step := OpenStep(e.Steps); {
@@ -160,6 +166,8 @@ func (e Resolve) apply(t *turn) error {
 		t.decide(!e.Happened, ledger.Event{Actor: e.By.ID, Detail: e.Note})
 	case e.Happened, t.Closed:
 		return fmt.Errorf("%w: it was aborted; to accept what it left behind, clear its flag", ErrStale)
+	case !t.stuck():
+		return fmt.Errorf("%w: its rollback is under way", ErrRunning)
 	default:
 		t.Alarm = ""
 		t.settle(ledger.Undone, "")
