@@ -151,8 +151,8 @@ func decodeRecord(e ledger.Entry) (r machine.Record, err error) {
 		if err := decode("record "+id, e.Value, stored); err != nil {
 			return r, err
 		}
-		if r = *stored; !r.Exists() {
-			return r, fmt.Errorf("%w: record %s is empty", ledger.ErrDamaged, id)
+		if r = *stored; !r.Exists() || r.State == ledger.AwaitingApproval && r.Approval == nil {
+			return r, fmt.Errorf("%w: record %s is incomplete", ledger.ErrDamaged, id)
 		}
 		if r.IdempotencyKey == "" {
 			r.IdempotencyKey = id
