@@ -1,0 +1,3 @@
+package docs
+
+var rawModelArguments json.RawMessage
