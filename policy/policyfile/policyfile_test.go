@@ -72,12 +72,23 @@ func TestNoRulesDenyEverything(t *testing.T) {
 	require.Equal(t, policy.Deny, d.Level)
 }
 
+func TestTheSampleLetsSomeoneSubmitWhatItDrafts(t *testing.T) {
+	t.Parallel()
+	p, err := policyfile.Parse("p.yaml", []byte(sample(t)))
+	require.NoError(t, err)
+	for role, want := range map[string]policy.Level{"agent": policy.Draft, "billing": policy.Execute} {
+		d, err := p.Decide(t.Context(), policy.Call{Actor: policy.Actor{Roles: []string{role}}, Effects: []string{"billing"}})
+		require.NoError(t, err)
+		require.Equal(t, want, d.Level, role)
+	}
+}
+
 func TestHowAFileIsSavedChangesNothing(t *testing.T) {
 	t.Parallel()
 	clean := sample(t)
 	want, err := decide(t, clean, `{"cents": 24900}`)
 	require.NoError(t, err)
-	require.Equal(t, "3372adc40a8d7a481efd75b0a85d8826", want.Version, "versions are kept as evidence, so a release must not change them")
+	require.Equal(t, "bdbe77256850cd9d6cf6d31da142dc06", want.Version, "versions are kept as evidence, so a release must not change them")
 
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	require.NoError(t, err)
@@ -121,45 +132,45 @@ func TestABadFileIsRefusedWithTheLineAndTheCause(t *testing.T) {
 	for _, c := range []struct{ old, new, want string }{
 		{"rules:", "rule:", `:2: unknown field "rule"`},
 		{"effects:", "efects:", `:4: unknown field "efects": the fields here are name, actors`},
-		{"per:", "pre:", `:18: unknown field "pre"`},
-		{"draft", "darft", `:5: unknown level "darft"`},
-		{"    level: draft\n", "", `:3: an item of "rules" needs the field "level"`},
-		{"level: draft", "level: draft\n    level: execute", `:6: "level" is already set on line 5`},
-		{"name: everything-else", "name: billing", `:25: two rules are named "billing"`},
+		{"per:", "pre:", `:23: unknown field "pre"`},
+		{"draft", "darft", `:10: unknown level "darft"`},
+		{"    level: draft\n", "", `:8: an item of "rules" needs the field "level"`},
+		{"level: draft", "level: draft\n    level: execute", `:11: "level" is already set on line 10`},
+		{"name: everything-else", "name: billing", `:30: two rules are named "billing"`},
 		{"[billing]", "[]", `:4: "effects" is an empty list`},
 		{"[billing]", "", `:4: "effects" has no value`},
 		{"[billing]", "billing, email", `:4: "effects" could be one name or several`},
-		{"[billing]", "[bill*]", `:3: rule "billing": "bill*" is not a pattern`},
+		{"[billing]", "[bill*]", `:3: rule "billing-team": "bill*" is not a pattern`},
 		{"[billing]", "[billing", ":4: not valid YAML"},
-		{"[manager]", "[g\xe9rant]", ":12: the text is not UTF-8"},
-		{"[manager]", "[manager]\n    approvals: 0", `:13: "approvals" must be from 1`},
-		{"[manager]", "[manager]\n    allow_irreversible: maybe", ":13: " + `"allow_irreversible" is "maybe"`},
-		{"    level: execute", "   level: execute", ":22: not valid YAML"},
-		{"    level: execute", "\tlevel: execute", ":22: not valid YAML"},
+		{"[manager]", "[g\xe9rant]", ":17: the text is not UTF-8"},
+		{"[manager]", "[manager]\n    approvals: 0", `:18: "approvals" must be from 1`},
+		{"[manager]", "[manager]\n    allow_irreversible: maybe", ":18: " + `"allow_irreversible" is "maybe"`},
+		{"    level: execute\n    limits", "   level: execute\n    limits", ":27: not valid YAML"},
+		{"    level: execute\n    limits", "\tlevel: execute\n    limits", ":27: not valid YAML"},
 		{"effects: ", "effects:\u00a0", "no-break spaces"},
-		{"*daily", "*weekly", ":23: not valid YAML: unknown anchor"},
-		{"*daily", "daily", `:23: "limits" must be a list`},
-		{"level: read", "level: read\n---\nrules: []", ":28: a second document"},
-		{"200_000", "2000.00", `:17: "max" is "2000.00"`},
-		{"200_000", "2,000", `:17: "max" is "2,000"`},
-		{"200_000", "0100", `:17: "max" is "0100"`},
-		{"200_000", "9223372036854775808", ":17: " + `"max" is "9223372036854775808"`},
-		{"200_000", "-1", `:7: rule "large-refund": limit "refunds" needs a max above zero`},
-		{"24h", "24", `:18: "per" is "24"`},
-		{"24h", "0s", `:18: "per" is "0s"`},
-		{"24h", "213504d", `:18: "per" is "213504d"`},
+		{"*daily", "*weekly", ":28: not valid YAML: unknown anchor"},
+		{"*daily", "daily", `:28: "limits" must be a list`},
+		{"level: read", "level: read\n---\nrules: []", ":33: a second document"},
+		{"200_000", "2000.00", `:22: "max" is "2000.00"`},
+		{"200_000", "2,000", `:22: "max" is "2,000"`},
+		{"200_000", "0100", `:22: "max" is "0100"`},
+		{"200_000", "9223372036854775808", ":22: " + `"max" is "9223372036854775808"`},
+		{"200_000", "-1", `:12: rule "large-refund": limit "refunds" needs a max above zero`},
+		{"24h", "24", `:23: "per" is "24"`},
+		{"24h", "0s", `:23: "per" is "0s"`},
+		{"24h", "213504d", `:23: "per" is "213504d"`},
 		{"actor.id", "actor.name", "the variables are args"},
-		{"amount: args.cents", "amount: 1.5", `:16: "1.5" has the type double`},
-		{"amount: args.cents", "amount: int(19.99 * 100.0)", ":16: in the expression"},
-		{when, "", `:9: "when" has no value`},
-		{when, `" "`, `:9: "when" is blank`},
-		{when, "args.cents >", ":9: in the expression"},
-		{when, "tool", `:9: "tool" has the type string, but must be true or false`},
-		{when, `tool.matches("(")`, ":9: in the expression"},
-		{when, `"lead" in actor.roles`, ":9: not valid YAML"},
-		{when, "!has(args.x)", `:9: YAML takes a leading "!"`},
-		{when, "! read_only", `:9: YAML takes a leading "!"`},
-		{when, "&a ! read_only", `:9: YAML takes a leading "!"`},
+		{"amount: args.cents", "amount: 1.5", `:21: "1.5" has the type double`},
+		{"amount: args.cents", "amount: int(19.99 * 100.0)", ":21: in the expression"},
+		{when, "", `:14: "when" has no value`},
+		{when, `" "`, `:14: "when" is blank`},
+		{when, "args.cents >", ":14: in the expression"},
+		{when, "tool", `:14: "tool" has the type string, but must be true or false`},
+		{when, `tool.matches("(")`, ":14: in the expression"},
+		{when, `"lead" in actor.roles`, ":14: not valid YAML"},
+		{when, "!has(args.x)", `:14: YAML takes a leading "!"`},
+		{when, "! read_only", `:14: YAML takes a leading "!"`},
+		{when, "&a ! read_only", `:14: YAML takes a leading "!"`},
 		{when, strings.Repeat("true && ", 600) + "true", "exceeds limit"},
 	} {
 		file := strings.Replace(sample(t), c.old, c.new, 1)

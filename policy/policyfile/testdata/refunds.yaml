@@ -1,5 +1,10 @@
 # Amounts are in cents.
 rules:
+  - name: billing-team
+    effects: [billing]
+    roles: [billing]
+    level: execute
+
   - name: billing
     effects: [billing]
     level: draft
