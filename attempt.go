@@ -2,10 +2,12 @@ package execlayer
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/mark"
+	"example.com/execlayer/internal/records"
 	"example.com/execlayer/internal/seam"
 )
 
@@ -46,7 +48,7 @@ func within(ctx context.Context, r *machine.Record, n *nest) context.Context {
 
 // notSent is the result of a claim under which the tool was never run.
 func notSent(claimed *machine.Record, why string) machine.Returned {
-	return machine.Returned{Claimed: claimed, Result: machine.Result{Failed: true, Mark: mark.NotApplied, Detail: why}}
+	return machine.Returned{Claimed: claimed, Unsent: why, Result: machine.Result{Failed: true, Mark: mark.NotApplied, Detail: why}}
 }
 
 // run makes the attempt that the flight has just claimed, and records its end.
@@ -56,7 +58,7 @@ func (f *flight) run() error {
 	in, err := f.l.sealer.openInput(&claimed)
 	if now := f.l.now(); err != nil || !now.Before(claimed.Lease) || !now.Before(claimed.Deadline) {
 		// The process was frozen, or the write was slow. Another may have taken over.
-		return f.record(notSent(&claimed, "the claim ran out before the attempt began"))
+		return f.record(notSent(&claimed, "storing its claim took longer than the Lease or the Timeout allows"))
 	}
 	nested := &nest{l: f.l, claimed: &claimed}
 	ctx, abandon := context.WithCancel(within(f.authorized, &claimed, nested))
@@ -74,7 +76,7 @@ func (f *flight) run() error {
 		return f.record(ended(r))
 	}
 	go func() { // it cannot be stopped, so Close does not wait for it
-		f.l.backlog.add(f.tool, ended(<-v.done), nil)
+		f.l.backlog.add(unsavedEnd{tool: f.tool, end: ended(<-v.done)})
 		f.l.saveLate(claimed.ID)
 	}()
 	return f.refresh()
@@ -94,13 +96,13 @@ func (f *flight) record(end machine.Returned) error {
 		}
 	}
 	f.mu.Unlock()
-	f.l.backlog.add(f.tool, end, heardBy)
+	f.l.backlog.add(unsavedEnd{tool: f.tool, end: end, heardBy: heardBy, unsure: errors.Is(err, records.ErrUncertain)})
 	return err
 }
 
 // disclaim takes back a claim that may have been stored, and under which nothing was sent.
 func (l *Layer) disclaim(t *tool, claimed machine.Record) {
-	l.backlog.add(t, notSent(&claimed, "the ledger did not confirm the claim"), nil)
+	l.backlog.add(unsavedEnd{tool: t, end: notSent(&claimed, "the ledger did not confirm its claim")})
 }
 
 // look runs the tool's lookup, with a Timeout of its own, and records what it saw.

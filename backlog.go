@@ -11,6 +11,7 @@ import (
 
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/records"
+	"example.com/execlayer/ledger"
 )
 
 // flushDelay is how long audit events, and outcomes that the ledger would not
@@ -34,6 +35,7 @@ type unsavedEnd struct {
 	tool    *tool
 	end     machine.Returned
 	heardBy *machine.Caller // who was told of it anyway; only a success can be
+	unsure  bool            // a failed write of it may have applied, as heard, though its caller was told Unknown
 }
 
 func (b *backlog) init(l *Layer) {
@@ -70,11 +72,23 @@ func (b *backlog) schedule(hurry bool) {
 	})
 }
 
-func (b *backlog) add(t *tool, end machine.Returned, heardBy *machine.Caller) {
+func (b *backlog) add(u unsavedEnd) {
 	b.mu.Lock()
-	b.ends[end.Claimed.ID] = append(b.ends[end.Claimed.ID], unsavedEnd{t, end, heardBy})
+	b.ends[u.end.Claimed.ID] = append(b.ends[u.end.Claimed.ID], u)
 	b.mu.Unlock()
 	b.schedule(false)
+}
+
+// endOf returns the unsaved end of r's running attempt, if this process has it.
+func (b *backlog) endOf(r *machine.Record) (machine.Returned, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, u := range b.ends[r.ID] {
+		if u.end.Claimed.Token == r.Token {
+			return u.end, true
+		}
+	}
+	return machine.Returned{}, false
 }
 
 // save tries to store what this process knows of an intent, before it acts on
@@ -88,8 +102,7 @@ func (b *backlog) saveEnds(id string) error {
 	for _, u := range ends {
 		// Two goroutines may store one end; the second changes nothing that matters.
 		r, _, err := b.l.applyTo(context.Background(), id, u.end, machine.Session{Terms: &u.tool.terms, Caller: u.heardBy})
-		if err == nil && !u.end.OK && r.Serial == u.end.Claimed.Serial && !r.Change.Dirty {
-			// The failed write may have been stored after all, as heard. Its caller heard Unknown.
+		if err == nil && u.unsure && r.State == ledger.Failed && r.Serial == u.end.Claimed.Serial {
 			_, _, err = b.l.apply(context.Background(), r, machine.Missed{}, machine.Session{})
 		}
 		if err == nil && u.end.OK {

@@ -13,8 +13,8 @@ type Clock interface {
 	Now() time.Time
 	// Sleep returns nil after d, or the context's error if that ends first.
 	Sleep(ctx context.Context, d time.Duration) error
-	// AfterFunc calls f after d, unless stop is called first. It must not call
-	// f before it returns. f may block, and may use the clock.
+	// AfterFunc calls f after d, unless stop is called first. f may block, and
+	// may use the clock.
 	AfterFunc(d time.Duration, f func()) (stop func() bool)
 }
 

@@ -76,10 +76,11 @@ func WithActor(ctx context.Context, a Actor) context.Context {
 	return s.into(ctx)
 }
 
-// WithRequest returns a context whose calls belong to r.
+// WithRequest returns a context whose calls belong to r. Calls nested in an
+// attempt keep that attempt's key as their request's ID, whatever r says.
 func WithRequest(ctx context.Context, r Request) context.Context {
 	s := scopeOf(ctx)
-	s.request, s.outer = r, ""
+	s.request = r
 	return s.into(ctx)
 }
 

@@ -8,6 +8,7 @@ import (
 	"example.com/execlayer/internal/latch"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/records"
+	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
 )
 
@@ -117,8 +118,17 @@ func (f *flight) join(stored machine.Record) *result {
 		// A caller before it has tried all that a call may; the worker leaves retries to come.
 		f.session.Stop = other.session.Caller != nil && other.act.Status == machine.Unknown
 		f.trouble = f.refresh()
+		if round := f.session.Caller.Round; f.rec.Round != round && other.wonRound(round) {
+			// Another round has begun already, and only that flight still has this one's output.
+			f.rec, f.act, f.trouble = other.rec, machine.Action{Status: other.rec.Status(f.l.now())}, nil
+		}
 	}
 	return f.result()
+}
+
+// wonRound reports whether a finished flight saw that round stored as a success.
+func (f *flight) wonRound(round int) bool {
+	return f.rec.Round == round && f.rec.State == ledger.Succeeded
 }
 
 // carry flies a registered flight, and returns its caller's result as soon as
@@ -165,9 +175,14 @@ func (f *flight) fly() {
 		case machine.Look:
 			f.trouble = f.look()
 		case machine.Wait:
-			f.session.Stop = f.l.sleep(context.WithoutCancel(f.ctx), f.act.Until.Sub(f.l.now())) != nil
+			began := f.l.now()
+			err := f.l.sleep(context.WithoutCancel(f.ctx), f.act.Until.Sub(began))
+			f.session.Stop = err != nil || f.act.Until.After(began) && !f.l.now().After(began) // a clock that does not move would never get there
 			f.trouble = f.refresh()
 		case machine.Watch:
+			if f.answerUnsaved() {
+				return
+			}
 			f.session.Stop = !pace.wait(f.ctx, f.l)
 			f.trouble = f.refresh()
 		case machine.Rest:
@@ -176,6 +191,18 @@ func (f *flight) fly() {
 	if f.trouble != nil {
 		f.l.complain("execlayer: cannot update the ledger", f.trouble)
 	}
+}
+
+// answerUnsaved reports whether the attempt being watched has ended in this
+// process and could not be stored. If so, it sets the flight's answer.
+func (f *flight) answerUnsaved() bool {
+	end, ok := f.l.backlog.endOf(&f.rec)
+	if ok && end.OK {
+		f.rec, f.act, _ = machine.Step(f.rec, end, machine.Session{}, f.l.now())
+	} else if ok {
+		f.act = machine.Action{Status: machine.Unknown}
+	}
+	return ok
 }
 
 // result is the caller's answer once the flight is over.
@@ -200,6 +227,8 @@ func (f *flight) result() *result {
 		}}
 	case f.own != nil:
 		res = f.l.answer(&f.rec, machine.Action{Status: machine.AlreadyDone}, replayed)
+	case act.Status == machine.AlreadyDone && f.tool.terms.NoOutput:
+		res = &result{Reply: Reply{Status: Succeeded, IntentID: f.id, Replayed: replayed, Message: describe(&f.rec, Succeeded, replayed)}}
 	case act.Status == machine.Replaced && replayed:
 		return conflict(&f.rec, f.rec.Transaction, f.l.now())
 	case act.Status == machine.Replaced:

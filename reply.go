@@ -2,7 +2,7 @@ package execlayer
 
 import (
 	"encoding/json"
-	"errors"
+	"slices"
 
 	"example.com/execlayer/internal/mark"
 )
@@ -94,13 +94,28 @@ func (e *Error) Error() string { return e.Reply.Message }
 func (e *Error) Unwrap() error { return mark.Hide(e.cause) }
 
 // StatusOf returns the status in a wrapped function's error: Succeeded for nil,
-// and Unknown for an error that did not come from a layer.
+// and Unknown for an error that did not come from a layer, or that joins errors
+// whose statuses differ.
 func StatusOf(err error) Status {
-	if err == nil {
+	switch e := err.(type) { //nolint:errorlint // errors.As would stop at the first branch
+	case nil:
 		return Succeeded
-	}
-	if e, ok := errors.AsType[*Error](err); ok && e != nil {
-		return e.Reply.Status
+	case *Error:
+		if e != nil {
+			return e.Reply.Status
+		}
+	case interface{ Unwrap() error }:
+		if inner := e.Unwrap(); inner != nil {
+			return StatusOf(inner)
+		}
+	case interface{ Unwrap() []error }:
+		var statuses []Status
+		for _, branch := range e.Unwrap() {
+			statuses = append(statuses, StatusOf(branch))
+		}
+		if statuses = slices.Compact(statuses); len(statuses) == 1 {
+			return statuses[0]
+		}
 	}
 	return Unknown
 }

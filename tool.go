@@ -16,7 +16,8 @@ import (
 )
 
 // Tool declares a function that changes or reads the world, and what its
-// service guarantees. In and Out may be [json.RawMessage].
+// service guarantees. In and Out may be [json.RawMessage]. A replay decodes Out
+// from its stored JSON, and so lacks whatever encoding/json leaves out.
 //
 // An error from Run means that the effect may have happened, unless it carries
 // a mark from package retry.

@@ -67,6 +67,9 @@ func (l *Layer) register(t *tool) error {
 	if err := l.tools.add(t); err != nil {
 		return err
 	}
+	if k := t.terms; k.Dedupes > 0 && k.Dedupes <= k.Timeout+max(k.LookupLag, k.Timeout) {
+		l.cfg.Logger.Warn("execlayer: ServiceDedupes is too short ever to allow a resend; shorten Timeout or LookupLag", "tool", t.name)
+	}
 	l.worker.wakeAt(l.now()) // an earlier process may have left work for this tool
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/mark"
 	"example.com/execlayer/internal/params"
 	"example.com/execlayer/internal/records"
 )
@@ -107,7 +108,11 @@ func (c check) run(ctx context.Context, args json.RawMessage) error {
 	if c == nil {
 		return nil
 	}
-	return guard(func() error { return c(ctx, args) })
+	return guard(func() error {
+		err := c(ctx, args)
+		mark.Of(err) // an error that panics when unwrapped, as a nil pointer does, does so here
+		return err
+	})
 }
 
 func checker[In any](f func(context.Context, In) error) check {

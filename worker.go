@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"example.com/execlayer/internal/latch"
@@ -85,19 +86,39 @@ func (w *worker) wakeAt(at time.Time) {
 		return // it has fired, and its pass has yet to read the index
 	}
 	w.armed = at
+	var set atomic.Bool
 	w.stopTimer = w.l.cfg.Clock.AfterFunc(max(0, at.Sub(w.l.now())), func() {
-		if w.l.enter(false) {
-			defer w.l.leave()
-			p := &pass{timed: true}
-			w.dispatch(w.l.closing, p, false)
-			p.visits.Wait() // so that advancing a fake clock does the work that falls due
+		if set.Load() {
+			w.wake()
+		} else {
+			go w.wake() // the clock may be calling from inside AfterFunc, under mu
 		}
 	})
+	set.Store(true)
+}
+
+// wake is a timed pass. It waits for its visits, so that advancing a fake clock
+// does the work that falls due; but not for ever, since a tool may itself be
+// waiting for that clock to go on.
+func (w *worker) wake() {
+	if !w.l.enter(false) {
+		return
+	}
+	defer w.l.leave()
+	p := &pass{timed: true}
+	w.dispatch(w.l.closing, p, false)
+	visited, done := context.WithCancel(context.Background())
+	w.l.spawn(func() {
+		p.visits.Wait()
+		done()
+	})
+	_ = realClock{}.Sleep(visited, 3*time.Second)
 }
 
 // RunDue does now all that the background worker has due, and waits for it: it
 // finishes accepted intents for the tools wrapped here, delivers notices and
 // applies retention. It returns the ledger's errors; a tool's are in its record.
+// It must not be called from a tool or a hook.
 func (l *Layer) RunDue(ctx context.Context) error {
 	if !l.enter(false) {
 		return ErrClosed

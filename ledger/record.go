@@ -6,6 +6,7 @@
 package ledger
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -110,6 +111,11 @@ type Record struct {
 	History []Event `json:"history" wire:"29"`
 	Omitted int     `json:"omitted,omitempty" wire:"30"`
 
+	// KeyRound is set only by a query for the IdempotencyKey of an earlier round,
+	// to that round. Ref then refers to it, so that news of that key is never
+	// taken for news of the latest round.
+	KeyRound int `json:"key_round,omitempty"`
+
 	// Erased means that retention has removed the arguments, the output, the
 	// history and all free text.
 	Erased bool `json:"erased,omitempty" wire:"31"`
@@ -149,7 +155,7 @@ func (r Record) Ref() Ref {
 	h := sha256.New()
 	fmt.Fprintf(h, "%s %d %d %q %s ", r.State, r.Attempts, len(r.Steps), r.Actor.ID, approval)
 	h.Write(r.Args)
-	return Ref(fmt.Sprintf("%s.%d.%x", r.ID, r.Round, h.Sum(nil)[:16]))
+	return Ref(fmt.Sprintf("%s.%d.%x", r.ID, cmp.Or(r.KeyRound, r.Round), h.Sum(nil)[:16]))
 }
 
 // Query selects records. Every field that is set must match.

@@ -170,7 +170,7 @@ type Repeat struct{}
 
 func (Repeat) apply(t *turn) error {
 	// A caller in a tight loop costs one write a second.
-	if !t.Done() && !t.s.NoSend && t.Matches(t.s.Caller.Digest) && t.passed(t.Asked.Add(time.Second)) {
+	if !t.Done() && !t.s.NoSend && t.Matches(t.s.Caller.Digest) && t.passed(t.Asked.Add(min(time.Second, t.Terms.Expiry/10))) {
 		t.ask()
 	}
 	return nil

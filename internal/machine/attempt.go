@@ -161,7 +161,8 @@ type Result struct {
 // Returned is the end of the attempt that Claimed holds the claim for.
 type Returned struct {
 	Claimed *Record
-	Nested  bool // a write nested in it did not fail
+	Unsent  string // why the tool was never run, if it was not
+	Nested  bool   // a write nested in it did not fail
 	Result
 }
 
@@ -203,7 +204,7 @@ func (e Returned) apply(t *turn) error {
 		t.backOff(time.Time{})
 	default:
 		notBefore := t.NotBefore
-		if t.retry("the service could not take it"); e.Wait > 0 {
+		if t.retry(cmp.Or(e.Unsent, "the service could not take it")); e.Wait > 0 {
 			t.until, t.NotBefore = notBefore, notBefore // a failure keeps it, for a call that starts again
 		}
 	}

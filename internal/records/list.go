@@ -28,7 +28,9 @@ func (db *DB) List(ctx context.Context, q ledger.Query, now func() time.Time) it
 			}
 			ids = ids[:0]
 			for _, r := range rs {
-				if v := machine.View(r, now()); r.Exists() && matches(q, &v) && !yield(v, nil) {
+				v := machine.View(r, now())
+				v.KeyRound = earlierRound(&v, q.IdempotencyKey)
+				if r.Exists() && matches(q, &v) && !yield(v, nil) {
 					return false
 				}
 			}
@@ -45,6 +47,19 @@ func (db *DB) List(ctx context.Context, q ledger.Query, now func() time.Time) it
 		}
 		flush()
 	}
+}
+
+// earlierRound returns the round before r's latest that had key, or zero.
+func earlierRound(r *ledger.Record, key string) int {
+	if key == "" || strings.EqualFold(key, r.IdempotencyKey) {
+		return 0
+	}
+	for round := r.Round - 1; round > 0; round-- {
+		if strings.EqualFold(key, machine.RoundKey(r.ID, round)) {
+			return round
+		}
+	}
+	return 0
 }
 
 func matches(q ledger.Query, r *ledger.Record) bool {

@@ -19,7 +19,7 @@ import (
 const (
 	batchEvents = 256
 	batchSpan   = time.Minute
-	maxUnsaved  = 256 // batches
+	maxUnsaved  = 32 << 20 // bytes
 )
 
 type eventBatch struct {
@@ -37,6 +37,7 @@ type Trail struct {
 	mu       sync.Mutex
 	events   []ledger.Event
 	batches  []ledger.Change // keyed already, so that storing one twice is harmless
+	unsaved  int             // their bytes
 	sequence uint32
 	dropped  int
 }
@@ -55,7 +56,7 @@ func (t *Trail) Add(events ...ledger.Event) (full bool) {
 	if t.events = append(t.events, events...); len(t.events) >= batchEvents {
 		t.seal()
 	}
-	return len(t.batches) >= maxUnsaved/8
+	return t.unsaved >= maxUnsaved/32
 }
 
 // seal turns the events gathered into batches, each within batchSpan of its key's time.
@@ -68,8 +69,9 @@ func (t *Trail) seal() {
 		}
 		t.sequence++
 		key := trailPrefix + timeBytes(rest[0].Time) + string(binary.BigEndian.AppendUint32(t.writer[:], t.sequence))
-		if len(t.batches) < maxUnsaved {
-			t.batches = append(t.batches, ledger.Change{Key: key, Value: wire.Marshal(&eventBatch{rest[:n]}), Expect: ledger.AnyVersion})
+		if t.unsaved < maxUnsaved {
+			value := wire.Marshal(&eventBatch{rest[:n]})
+			t.batches, t.unsaved = append(t.batches, ledger.Change{Key: key, Value: value, Expect: ledger.AnyVersion}), t.unsaved+len(value)
 		} else {
 			t.dropped += n
 		}
@@ -95,6 +97,9 @@ func (t *Trail) Flush(ctx context.Context) (dropped int, err error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	for _, b := range batches {
+		t.unsaved -= len(b.Value)
+	}
 	t.batches = slices.Delete(t.batches, 0, len(batches))
 	dropped, t.dropped = t.dropped, 0
 	return dropped, nil
