@@ -118,7 +118,7 @@ func (f *flight) join(stored machine.Record) *result {
 		// A caller before it has tried all that a call may; the worker leaves retries to come.
 		f.session.Stop = other.session.Caller != nil && other.act.Status == machine.Unknown
 		f.trouble = f.refresh()
-		if round := f.session.Caller.Round; f.rec.Round != round && other.wonRound(round) {
+		if c := f.session.Caller; f.rec.Round != c.Round && other.won(c) {
 			// Another round has begun already, and only that flight still has this one's output.
 			f.rec, f.act, f.trouble = other.rec, machine.Action{Status: other.rec.Status(f.l.now())}, nil
 		}
@@ -126,9 +126,11 @@ func (f *flight) join(stored machine.Record) *result {
 	return f.result()
 }
 
-// wonRound reports whether a finished flight saw that round stored as a success.
-func (f *flight) wonRound(round int) bool {
-	return f.rec.Round == round && f.rec.State == ledger.Succeeded
+// won reports whether a finished flight saw c's round stored as a success. For
+// a PUT, a later round that set the same value will do.
+func (f *flight) won(c *machine.Caller) bool {
+	ours := f.rec.Round == c.Round || f.rec.Round > c.Round && f.rec.Terms.Idempotent
+	return ours && f.rec.State == ledger.Succeeded && f.rec.Matches(c.Digest)
 }
 
 // carry flies a registered flight, and returns its caller's result as soon as

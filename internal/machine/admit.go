@@ -109,6 +109,9 @@ func (e Start) apply(t *turn) error {
 			t.Approval = old.Approval
 		}
 	} else {
+		if t.Won != t.Round {
+			t.Lost = t.Round
+		}
 		t.Round++
 		t.IdempotencyKey = RoundKey(t.ID, t.Round)
 	}
@@ -133,7 +136,7 @@ func (t *turn) adopt(round *Record) {
 	t.Version, t.Change, t.Round = old.Version, old.Change, old.Round
 	t.Created, t.Updated, t.Latest = old.Created, old.Updated, old.Latest
 	t.History, t.Omitted = old.History, old.Omitted
-	t.Serial, t.Disproved, t.Won = old.Serial, old.Disproved, old.Won
+	t.Serial, t.Disproved, t.Won, t.Lost = old.Serial, old.Disproved, old.Won, old.Lost
 	t.Distrust, t.Approvals = old.Distrust, old.Approvals
 	t.Flag, t.Alarm = old.Flag, old.Alarm
 	t.Notices, t.NoticeAt, t.NotifyPending, t.Notified = old.Notices, old.NoticeAt, old.NotifyPending, old.Notified

@@ -2,7 +2,6 @@ package machine
 
 import (
 	"hash/fnv"
-	"slices"
 	"time"
 
 	"example.com/execlayer/ledger"
@@ -59,12 +58,12 @@ func (r *Record) outlived(c *Caller) Status {
 		}
 		return Replaced
 	}
-	if c.Round == r.Won || slices.ContainsFunc(r.History, func(e ledger.Event) bool {
-		return e.Kind == ledger.EventSuperseded && e.Round == c.Round && e.State == ledger.Succeeded
-	}) {
+	switch sameValue := r.Won == r.Round && r.Matches(c.Digest); {
+	case sameValue && r.Terms.Idempotent:
+		return ""
+	case c.Round == r.Won, c.Round > r.Lost:
 		return AlreadyDone
-	}
-	if r.Won == r.Round && r.Matches(c.Digest) {
+	case sameValue:
 		return ""
 	}
 	return Unknown

@@ -46,6 +46,7 @@ type Record struct {
 	Serial    int `wire:"21"`
 	Disproved int `wire:"22"` // attempts up to this serial were taken not to have applied
 	Won       int `wire:"23"` // the latest round that has a success
+	Lost      int `wire:"51"` // the latest round that was replaced without one
 
 	// Pacing.
 	Tries     int       `wire:"24"` // attempts since it last started

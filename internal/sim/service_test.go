@@ -126,6 +126,9 @@ func (p *process) deliver(ctx context.Context, d dice, r request) error {
 	if d.fault(p.w.faults.request) {
 		fault = d.IntN(10)
 	}
+	if from := p.w.faults.outage; from > 0 && p.w.now() > from && p.w.now() < from+keyWindow+timeout {
+		fault = 3
+	}
 	switch fault {
 	case 0:
 		return retry.NotApplied(errors.New("connection refused"))

@@ -211,7 +211,7 @@ func (w *world) operate(p *process) {
 				_ = p.layer.Approve(ctx, r.Ref(), "")
 			case r.State == ledger.AwaitingApproval, r.State == ledger.Due && choice == 0:
 				_ = p.layer.Reject(ctx, r.Ref(), "")
-			case choice > 2:
+			case choice > 2, w.faults.unattended:
 			case len(happened) > 0:
 				output, _ := json.Marshal(receipt{o.Op, o.Amount})
 				_ = p.layer.MarkSucceeded(ctx, r.Ref(), output, "")

@@ -37,6 +37,8 @@ type faults struct {
 	request, lookupError, overrun   int // for each request
 	leave                           int // for each call
 	clockBack                       bool
+	outage                          time.Duration // when requests begin to vanish, for longer than a key lasts; zero: never
+	unattended                      bool          // no operator marks anything
 }
 
 // calm reports whether leases are always renewed while their owner lives.
@@ -74,6 +76,7 @@ func newWorld(seed uint64, traced bool) *world {
 			crash: some(25), ledgerError: some(150), ledgerStall: some(30),
 			request: 100 + r.IntN(700), lookupError: some(600), overrun: some(300),
 			leave: some(400), clockBack: r.IntN(4) == 0,
+			outage: time.Duration(r.IntN(2)*some(4000)) * time.Millisecond, unattended: r.IntN(3) == 0,
 		},
 	}
 	for _, i := range r.Perm(len(kinds))[:2] {
