@@ -20,7 +20,7 @@ func Run(t *testing.T, open func(*testing.T) ledger.Store) {
 	for _, topic := range []func(*testing.T, opener){
 		identity, arguments, declarations, rounds, holds,
 		writeFirst, callers, doubt, resends, leases, backgroundWork, passingTime,
-		chain, nesting, closing, bounds, operators, authority,
+		chain, nesting, closing, bounds, overlap, operators, authority,
 	} {
 		topic(t, open)
 	}
