@@ -7,12 +7,12 @@
 package boltledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -60,16 +60,17 @@ type options struct {
 func MustExist() Option { return func(o *options) { o.mustExist = true } }
 
 // LockTimeout sets how long an operation waits for another process to let go of
-// the file before it fails with [ledger.ErrUnavailable]. The default is 10 seconds.
+// the file before it fails with [ledger.ErrUnavailable]. Zero means 10 seconds.
 func LockTimeout(d time.Duration) Option { return func(o *options) { o.lockTimeout = d } }
 
 // Open opens the ledger at path, or creates it with mode 0600. The directory must
 // exist, on a local disk; Open keeps a few small files there whose names start with the ledger's.
 func Open(path string, opts ...Option) (*Store, error) {
-	o := options{lockTimeout: 10 * time.Second, logLimit: logLimit, commitTx: (*bbolt.Tx).Commit}
+	o := options{logLimit: logLimit, commitTx: (*bbolt.Tx).Commit}
 	for _, opt := range opts {
 		opt(&o)
 	}
+	o.lockTimeout = cmp.Or(o.lockTimeout, 10*time.Second)
 	path, err := resolve(path, o.mustExist)
 	if err != nil {
 		return nil, fmt.Errorf("ledger: %w", err)
@@ -81,6 +82,7 @@ func Open(path string, opts ...Option) (*Store, error) {
 		closed: make(chan struct{}),
 	}
 	s.swaps = batch.New(batchLimit, (*swap).size, s.file.swapAll)
+	defer s.file.giveSideFiles(lockSuffix, queueSuffix, usersSuffix, sealSuffix) // a failure leaves some too
 	if err := s.lock.acquire(nil); err != nil {
 		return nil, s.file.explain(err)
 	}
@@ -88,35 +90,6 @@ func Open(path string, opts ...Option) (*Store, error) {
 		return nil, s.file.explain(errors.Join(err, s.users.Unlock()))
 	}
 	return s, nil
-}
-
-// resolve returns the one name by which every process knows the file, and so its locks.
-func resolve(path string, mustExist bool) (string, error) {
-	if path == "" {
-		return "", errors.New("the path is empty: name a file, such as agent.db")
-	}
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		if mustExist {
-			return "", fmt.Errorf("there is no ledger at %s; check the path: %w", path, fs.ErrNotExist)
-		}
-		dir, err := filepath.EvalSymlinks(filepath.Dir(path))
-		if err != nil {
-			return "", fmt.Errorf("cannot create %s; check the path, or make its directory: %w", path, err)
-		}
-		return filepath.Join(dir, filepath.Base(path)), nil
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", err
-	}
-	if !info.Mode().IsRegular() {
-		return "", fmt.Errorf("%s is a directory or a device: name a file, such as agent.db", path)
-	}
-	return filepath.EvalSymlinks(path)
 }
 
 // start creates the file if need be, checks it, and counts s among its users. The lock is held.
@@ -138,7 +111,6 @@ func (s *Store) start(mustExist bool) error {
 		return err
 	}
 	_ = touch(s.file.sealPath) // it usually exists, and only saves time
-	s.file.giveSideFiles(lockSuffix, queueSuffix, usersSuffix, sealSuffix)
 	return s.file.close()
 }
 

@@ -93,6 +93,7 @@ func TestABadPathIsExplained(t *testing.T) {
 		"":                                    "path is empty",
 		t.TempDir():                           "is a directory",
 		filepath.Join(t.TempDir(), "no", "a"): "make its directory",
+		t.TempDir() + "/data/":                "make its directory",
 	} {
 		_, err := boltledger.Open(path)
 		require.ErrorContains(t, err, want)

@@ -137,7 +137,7 @@ func (f *file) replaceWith(path string) error {
 		return err
 	}
 	if err := errors.Join(copyOwner(path, info), os.Chmod(path, info.Mode().Perm())); err != nil {
-		return err
+		return fmt.Errorf("the new file cannot be given the ledger's owner, group and mode; compact it as root: %w", err)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -72,7 +72,9 @@ func syncDirOf(path string) error {
 		return nil
 	}
 	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) { // a directory that cannot be listed cannot be synced
+		return nil
+	} else if err != nil {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())

@@ -48,13 +48,14 @@ func (l *lock) acquire(cancel <-chan struct{}) error {
 	for start := time.Now(); ; {
 		waited := time.Since(start)
 		next, err := l.queue.TryLock()
-		if err != nil {
-			return err
+		held := false
+		if err == nil && (next || waited > min(queuePatience, l.timeout/2)) {
+			held, err = l.held.TryLock()
 		}
-		if next || waited > min(queuePatience, l.timeout/2) {
-			if ok, err := l.held.TryLock(); ok || err != nil {
-				return err
-			}
+		if err != nil {
+			return fmt.Errorf("even to read it, this user must be able to open its side files, or to create them beside it: %w", err)
+		} else if held {
+			return nil
 		}
 		if waited > l.timeout {
 			return fmt.Errorf("another process has held %s for over %v: "+
@@ -63,9 +64,21 @@ func (l *lock) acquire(cancel <-chan struct{}) error {
 		select {
 		case <-cancel:
 			return errClosed
-		case <-time.After(100*time.Microsecond + rand.N(min(waited/16, 4*time.Millisecond)+1)):
+		case <-time.After(pause(waited, next)):
 		}
 	}
+}
+
+// pause returns how long a process waits before its next try. In the race for
+// the queue, those that have waited longest try most often: otherwise the one that
+// has just had its turn would win. Behind a stuck holder, all slow down.
+func pause(waited time.Duration, next bool) time.Duration {
+	const least, most = 100 * time.Microsecond, 4 * time.Millisecond
+	if next || waited > queuePatience {
+		return least + rand.N(min(waited/16, most)+1)
+	}
+	d := max(most-waited/8, most/8)
+	return d + rand.N(d/4)
 }
 
 func (l *lock) release() error { return l.held.Unlock() }

@@ -3,6 +3,7 @@ package boltledger_test
 import (
 	"context"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -48,17 +49,20 @@ func TestBusyStoresTakeFairTurns(t *testing.T) {
 		for i := range stores {
 			stores[i] = open(t, path, slowDisk)
 		}
-		end := time.Now().Add(2 * time.Second)
+		end, longest := time.Now().Add(2*time.Second), make([]time.Duration, len(swaps))
 		inParallel(t, len(stores), len(stores), func(i int) (err error) {
 			for ; err == nil && time.Now().Before(end); swaps[i]++ {
+				start := time.Now()
 				_, err = stores[i].Swap(t.Context(), set(keyOf(i), ""))
+				longest[i] = max(longest[i], time.Since(start))
 			}
 			return err
 		})
-		t.Log(swaps)
+		t.Log(swaps, longest)
 		for _, n := range swaps {
-			require.Greater(t, n, 30, "%v of a possible 666", swaps)
+			require.Greater(t, n, 100, "%v of a possible 666", swaps)
 		}
+		require.Less(t, slices.Max(longest), 200*time.Millisecond, "a round of four turns takes about 60ms")
 	})
 }
 
@@ -88,7 +92,7 @@ func TestAStuckHolderMakesTheLedgerUnavailableUntilItLetsGo(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		path := tempPath(t)
-		s := open(t, path)
+		s := open(t, path, boltledger.LockTimeout(0))
 		stuck := hold(t, path+".lock")
 
 		start := time.Now()

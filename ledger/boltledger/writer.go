@@ -174,7 +174,8 @@ func (f *file) openWriter(s *pages.Snapshot) error {
 	}
 	if !sealed {
 		// The last writer may have died before its last sync, and the pages that its commit freed are about to be reused.
-		if err := w.db.Sync(); err != nil {
+		// Or it died between giving a new or compacted file its name and syncing that.
+		if err := errors.Join(w.db.Sync(), syncDirOf(f.path)); err != nil {
 			return errors.Join(err, w.db.Close())
 		}
 	}
