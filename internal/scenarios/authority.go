@@ -28,6 +28,7 @@ func authority(t *testing.T, open opener) {
 	rollbackScenarios(t, open)
 	evidenceScenarios(t, open)
 	sealScenarios(t, open)
+	edgeScenarios(t, open)
 }
 
 // staff returns the context of a person with no tenant, outside any request.
