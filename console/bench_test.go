@@ -1,10 +1,13 @@
 package console_test
 
 import (
+	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os/exec"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -16,10 +19,17 @@ import (
 	"example.com/execlayer/console"
 )
 
-// BenchmarkPages serves pages from a bbolt ledger in which 20 intents need a
-// person, as the settled ones grow. Making a million takes minutes.
+var mostSettled = flag.Int64("settled", 10_000, "settled intents in the larger ledger of BenchmarkPages; a million takes minutes")
+
+// BenchmarkPages serves pages, and runs the built command's list, on a bbolt
+// ledger in which 20 intents need a person: beside 1,000 settled ones, and
+// again once they have grown to -settled.
 func BenchmarkPages(b *testing.B) {
-	layer, err := execlayer.Open(filepath.Join(b.TempDir(), "agent.db"), execlayer.Config{NoWorker: true})
+	dir := b.TempDir()
+	out, err := exec.CommandContext(b.Context(), "go", "build", "-o", dir, "../cmd/execlayer").CombinedOutput()
+	require.NoError(b, err, "%s", out)
+	path := filepath.Join(dir, "agent.db")
+	layer, err := execlayer.Open(path, execlayer.Config{NoWorker: true})
 	require.NoError(b, err)
 	defer layer.Close()
 	run := func(context.Context, refund) (receipt, error) { return receipt{"re_1"}, nil }
@@ -35,7 +45,7 @@ func BenchmarkPages(b *testing.B) {
 	}
 
 	var orders atomic.Int64
-	for _, settled := range []int64{1_000, 100_000, 1_000_000} {
+	for _, settled := range []int64{1_000, *mostSettled} {
 		b.Run(fmt.Sprint(settled), func(b *testing.B) {
 			var callers sync.WaitGroup
 			for range 256 {
@@ -59,6 +69,13 @@ func BenchmarkPages(b *testing.B) {
 					}
 				})
 			}
+			b.Run("list", func(b *testing.B) {
+				for b.Loop() {
+					out, err := exec.CommandContext(b.Context(), filepath.Join(dir, "execlayer"), "list", "--ledger", path).CombinedOutput()
+					require.NoError(b, err, "%s", out)
+					require.Equal(b, 20, bytes.Count(out, []byte(" waits ")), "%s", out)
+				}
+			})
 		})
 	}
 }

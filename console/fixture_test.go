@@ -71,6 +71,7 @@ type app struct {
 	layer   *execlayer.Layer
 	console http.Handler
 	log     bytes.Buffer
+	undos   atomic.Int64 // reversals that reached the bank
 
 	person  execlayer.Actor // at the console
 	agent   execlayer.Actor
@@ -110,7 +111,7 @@ func startApp(t *testing.T) *app {
 		case "searchable":
 			tool.Lookup, tool.LookupLag = a.bank.Lookup, time.Minute
 		case "undoable":
-			tool.Undo = func(context.Context, refund, receipt) error { return nil }
+			tool.Undo = func(context.Context, refund, receipt) error { a.undos.Add(1); return nil }
 		}
 		execlayer.MustWrap(a.layer, tool)
 	}

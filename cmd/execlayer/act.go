@@ -57,8 +57,8 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 	if err != nil {
 		return err
 	}
-	if name = strings.TrimSpace(name); strings.Contains(name, ".") && ledger.Ref(name) != r.Ref() {
-		return changed(r)
+	if err := d.checkName(strings.TrimSpace(name), r); err != nil {
+		return err
 	}
 	if !d.action.Applies(r) {
 		return fail(exitStale, "nothing was changed: that does not apply to %s, which is %s%s", story.ShortID(r.ID), stateAndFlag(r), instead(r))
@@ -73,12 +73,16 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 			return err
 		}
 	}
+	steps, err := stepsOf(ctx, l, r)
+	if err != nil {
+		return err
+	}
 	actor := execlayer.ActorFrom(ctx)
-	if err := a.confirm(ctx, d.yes, d.question(r, actor), func(s *screen) { d.preview(s, r, details) }); err != nil {
+	if err := a.confirm(ctx, d.yes, d.question(r, actor), func(s *screen) { d.preview(s, r, steps, details) }); err != nil {
 		return err
 	}
 
-	err = d.do(ctx, l, r.Ref())
+	err = d.doAsSeen(ctx, l, r)
 	now, readErr := l.Get(context.WithoutCancel(ctx), r.ID)
 	switch {
 	case errors.Is(err, execlayer.ErrStale) && readErr == nil && now.Ref() != r.Ref():
@@ -91,6 +95,34 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 		return fmt.Errorf("it was stored, but the record could not be read again: %w", readErr)
 	}
 	return d.conclude(a, a.await(ctx, l, now, d.wait))
+}
+
+// checkName refuses a name that led to r but may have meant something else.
+func (d *deed) checkName(name string, r ledger.Record) error {
+	id := story.ShortID(r.ID)
+	switch lower := strings.ToLower(name); {
+	case strings.Contains(name, "."):
+		if ledger.Ref(name) != r.Ref() {
+			return changed(r)
+		}
+	case !strings.HasPrefix(r.ID, lower) && lower != r.IdempotencyKey:
+		return fail(exitStale, "nothing was done: that is the key of an earlier round of %s, which has been asked for again since\n  execlayer show %s", id, id)
+	case d.yes && mayBeNumber(name):
+		return fail(exitUsage, "nothing was done: %s could be an order number that %s starts with by chance; give that ID, or use list --grep", name, id)
+	}
+	return nil
+}
+
+// doAsSeen acts unless the record has changed. The layer checks that too, but not
+// for MarkSucceeded, which has to suit webhooks.
+func (d *deed) doAsSeen(ctx context.Context, l *execlayer.Layer, seen ledger.Record) error {
+	switch now, err := l.Get(ctx, seen.ID); {
+	case err != nil:
+		return err
+	case now.Ref() != seen.Ref():
+		return execlayer.ErrStale
+	}
+	return d.do(ctx, l, seen.Ref())
 }
 
 // termsOf returns what a record's tool declared. The command has no tools, and
@@ -125,15 +157,19 @@ func (d *deed) question(r ledger.Record, actor execlayer.Actor) string {
 	return what + ", as " + withRoles(actor) + "?"
 }
 
-func (d *deed) preview(s *screen, r ledger.Record, details func(*screen)) {
+func (d *deed) preview(s *screen, r ledger.Record, steps []ledger.Record, details func(*screen)) {
 	s.title(r)
 	s.requester(r)
 	if r.Attempts > 0 {
 		s.field("Key", r.IdempotencyKey)
 	}
-	if story.IsTransaction(r) {
-		s.field("Transaction", r.RequestID+", "+plural(len(r.Steps), "step"))
+	if r.Round > 1 {
+		s.field("Round", fmt.Sprintf("%d; this does not apply to the earlier ones", r.Round))
 	}
+	if story.IsTransaction(r) {
+		s.field("Transaction", r.RequestID)
+	}
+	s.steps(steps)
 	details(s)
 	fmt.Fprintln(s)
 	s.hang("", "", story.Advise(r).Why)

@@ -50,8 +50,8 @@ func clearCommand(a *app) *cobra.Command {
 	return d.command(a, &cobra.Command{
 		Use:   "clear ID",
 		Short: "Clear a flag that you have dealt with",
-		Long: `Clear the flag of a record that has ended, once you have dealt with it. On a transaction whose rollback left
-effects behind, this accepts them. An unknown outcome is not cleared but resolved.`,
+		Long: `Clear the flag of a record that has ended, once you have dealt with it. On a transaction whose rollback is
+overdue or left effects behind, this accepts them. An unknown outcome is not cleared but resolved.`,
 		Example: `  execlayer clear 3f2a --note "two refunds; reversed re_92"`,
 	})
 }
@@ -70,7 +70,8 @@ Say --did-not-happen only if you are sure, since the call can then be made again
 request could still be on its way. If you cannot tell, leave the record as it is.
 
 With --output, a repeat of the call gets that output; without, it is told that the call is already done.
-On a transaction that was left open, --happened commits and --did-not-happen aborts.`,
+On a transaction that was left open, --happened commits and --did-not-happen aborts.
+On a rollback that is overdue or left effects behind, --did-not-happen says that you reversed them by hand.`,
 		Example: `  execlayer resolve 3f2a --happened --output refund.json --note "re_91 in the dashboard"
   execlayer resolve 3f2a --did-not-happen --note "support confirmed, ticket 7731"`,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
@@ -47,6 +48,13 @@ func find(ctx context.Context, l *execlayer.Layer, name string) (ledger.Record, 
 		b.WriteString("\n  and more")
 	}
 	return ledger.Record{}, fail(exitUsage, "several IDs start with %q; give more of one:%s", name, b.String())
+}
+
+// mayBeNumber reports whether name is all digits, and shorter than the IDs that
+// list prints. Of a million IDs, one is likely to start with any order number of five.
+func mayBeNumber(name string) bool {
+	name = strings.TrimSpace(name)
+	return len(name) < len("3f2a1b9c") && strings.Trim(name, "0123456789") == ""
 }
 
 // collect returns up to limit items, or all if that is zero, and whether there are more.
@@ -100,13 +108,18 @@ func (a *app) completeID(actions ...story.Action) cobra.CompletionFunc {
 	})
 }
 
-// related returns the records with these IDs, less any that have been pruned.
-func related(ctx context.Context, l *execlayer.Layer, ids []string) (found []ledger.Record, _ error) {
-	for _, id := range ids {
-		switch r, err := l.Get(ctx, id); {
-		case err == nil:
+// stepsOf returns a transaction's steps, each followed by its undo if it has one,
+// less any that have been pruned.
+func stepsOf(ctx context.Context, l *execlayer.Layer, txn ledger.Record) (found []ledger.Record, _ error) {
+	for _, id := range txn.Steps {
+		r, err := l.Get(ctx, id)
+		if err == nil {
 			found = append(found, r)
-		case !errors.Is(err, execlayer.ErrNotFound):
+			r, err = l.Get(ctx, machine.UndoID(&machine.Record{Record: r}))
+		}
+		if err == nil {
+			found = append(found, r)
+		} else if !errors.Is(err, execlayer.ErrNotFound) {
 			return nil, err
 		}
 	}

@@ -106,7 +106,7 @@ With --all, --state, --grep or --conversation, look through every intent instead
 		Example: `  execlayer list
   execlayer list --grep 48291
   execlayer list --state failed --tool create_refund --since 24h
-  execlayer list --until 30m --exit-status    # has anything waited half an hour?`,
+  execlayer list --exit-status    # for a monitor: does anything need a person?`,
 		Args: positional,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			q, err := f.query()

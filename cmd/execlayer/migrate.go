@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -68,11 +70,11 @@ func (m *move) run(ctx context.Context, to string, yes bool) (err error) {
 		return fail(exitStale, "this ledger was migrated by %s at %s, and a second copy would lack what has happened since; "+
 			"if that move never finished, run resume --all --force first", story.Line(m.prior.Actor), stamp(m.prior.Time))
 	}
-	if err := m.checkIdle(ctx); err != nil {
+	if err := cmp.Or(checkLocation(to), m.checkIdle(ctx)); err != nil {
 		return err
 	}
 	err = m.confirm(ctx, yes, "Is the application stopped, and should the ledger move?", func(s *screen) {
-		s.hang("", "", "Every record will be copied to the new ledger, and checked there.")
+		s.hang("", "", "Every record will be copied to "+story.Line(describeLedger(to))+", and checked there.")
 		s.hang("", bold, "This ledger will be paused for good: nothing that still uses it can send a write.")
 	})
 	if err != nil {
@@ -96,7 +98,19 @@ func (m *move) run(ctx context.Context, to string, yes bool) (err error) {
 	}
 	return m.done(struct {
 		Records int `json:"records"`
-	}{records}, "Moved %s. Start the application on the new ledger; the old one stays paused.", plural(records, "record"))
+	}{records}, "Moved %s to %s. Start the application on it; the old ledger stays paused.", plural(records, "record"), describeLedger(to))
+}
+
+// describeLedger names a ledger, without its password.
+func describeLedger(where string) string {
+	if !strings.Contains(where, "://") {
+		return "the file " + where
+	}
+	// In a URL whose password is not escaped, part of it can be parsed as the host or path.
+	if u, err := url.Parse(where); err == nil && (u.User != nil || !strings.Contains(where, "@")) && strings.Count(where, "@") <= 1 {
+		return "PostgreSQL at " + u.Host + u.Path
+	}
+	return "PostgreSQL"
 }
 
 // checkIdle refuses while an attempt runs, since its outcome would reach only the source.

@@ -59,20 +59,30 @@ func (a *app) openStore(ctx context.Context, mode openMode) (store, error) {
 	return openStoreAt(ctx, where, mode)
 }
 
-// keywords matches a libpq connection string, which would pass for a path and be quoted in an error.
-var keywords = regexp.MustCompile(`(^|\s)(host|dbname|user|password)\s*=`)
+// database matches a libpq connection string or a mistyped URL. Either would pass
+// for a path, and be quoted in an error, password and all, or be created as a file.
+var database = regexp.MustCompile(`(?i)(^|\s)(host|dbname|user|password)\s*=|^\s*postgres(ql)?(:|//)|^[^/\\]+:[^/\\]*@`)
+
+// checkLocation refuses what is neither a path nor a PostgreSQL URL, without quoting it.
+func checkLocation(where string) error {
+	switch scheme, _, isURL := strings.Cut(where, "://"); {
+	case !isURL && database.MatchString(where):
+		return fail(exitUsage, "give a PostgreSQL ledger as a URL that starts with postgres://")
+	case isURL && scheme != "postgres" && scheme != "postgresql":
+		return fail(exitUsage, "a ledger is a file's path or a postgres:// URL, and this starts with %s://", scheme)
+	}
+	return nil
+}
 
 func openStoreAt(ctx context.Context, where string, mode openMode) (s store, err error) {
-	scheme, _, isURL := strings.Cut(where, "://")
-	switch {
-	case !isURL && keywords.MatchString(where):
-		return nil, fail(exitUsage, "give a PostgreSQL ledger as a postgres:// URL, not as keywords")
+	if err := checkLocation(where); err != nil {
+		return nil, err
+	}
+	switch isURL := strings.Contains(where, "://"); {
 	case !isURL && mode == mustExist:
 		s, err = boltledger.Open(where, boltledger.MustExist())
 	case !isURL:
 		s, err = boltledger.Open(where)
-	case scheme != "postgres" && scheme != "postgresql":
-		return nil, fail(exitUsage, "a ledger is a file's path or a postgres:// URL, and this starts with %s://", scheme)
 	case mode == mustExist:
 		s, err = pgledger.Open(ctx, where, pgledger.MustExist())
 	default:

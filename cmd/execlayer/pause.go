@@ -60,7 +60,12 @@ drafts and approval requests go on. With --tenant, only that tenant is paused.`,
 				return err
 			}
 		}
-		if err := l.Pause(ctx, tool, b.note); err != nil {
+		pauses, err := l.Pauses(ctx)
+		// The note of migrate's pause is what makes resume refuse, so it is not replaced.
+		if p, _ := pauseOf(pauses, tool, a.tenant); err == nil && p.Note != movedNote {
+			err = l.Pause(ctx, tool, b.note)
+		}
+		if err != nil {
 			return err
 		}
 		return a.showPauses(ctx, l, "")

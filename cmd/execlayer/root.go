@@ -3,12 +3,16 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"example.com/execlayer/internal/machine"
 )
 
 // app is one run of the command: its streams and its global flags.
@@ -34,7 +38,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		if err := cmd.ValidateRequiredFlags(); err != nil {
 			return err
 		}
-		err := cmp.Or(cmd.ValidateFlagGroups(), refuseEmpty(cmd, "ledger", "tenant", "as"))
+		err := cmp.Or(cmd.ValidateFlagGroups(), refuseEmpty(cmd, "ledger", "tenant", "as", "to"), refuseLongNote(cmd))
 		began = err == nil
 		return err
 	}
@@ -43,6 +47,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return exitOK
 	}
 	if !began {
+		a.json = a.json || slices.Contains(args, "--json") // parsing may have stopped before it
 		err = fail(exitUsage, "%s\nSee %s --help.", strings.TrimSpace(err.Error()), cmd.CommandPath())
 	}
 	return a.report(err)
@@ -55,6 +60,14 @@ func refuseEmpty(cmd *cobra.Command, flags ...string) error {
 		if f := cmd.Flags().Lookup(name); f != nil && f.Changed && strings.TrimSpace(f.Value.String()) == "" {
 			return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
 		}
+	}
+	return nil
+}
+
+// refuseLongNote catches a note that the ledger would cut short.
+func refuseLongNote(cmd *cobra.Command) error {
+	if f := cmd.Flags().Lookup("note"); f != nil && machine.Brief(f.Value.String()) != f.Value.String() {
+		return errors.New("--note cannot be stored whole; give at most 1,024 bytes of UTF-8")
 	}
 	return nil
 }

@@ -46,9 +46,12 @@ ID is an intent's ID, a unique start of one, or an idempotency key from the serv
 				if err != nil {
 					return err
 				}
-				steps, err := related(ctx, l, r.Steps)
+				steps, err := stepsOf(ctx, l, r)
 				if err != nil {
 					return err
+				}
+				if mayBeNumber(args[0]) && !a.json {
+					defer a.remark("This is the intent whose ID starts with %s. To search for that number, use list --grep.", args[0])
 				}
 				return a.result(viewOf(r), func(s *screen) { s.tell(r, steps) })
 			})
@@ -64,10 +67,7 @@ func (s *screen) tell(r ledger.Record, steps []ledger.Record) {
 	s.evidence(r)
 	s.payload("Arguments", r.Args)
 	s.payload("Output", r.Output)
-	if len(steps) > 0 {
-		s.heading("Steps")
-		s.records("  ", steps, true)
-	}
+	s.steps(steps)
 	s.history(r)
 
 	advice := story.Advise(r)
@@ -87,6 +87,13 @@ func (s *screen) tell(r ledger.Record, steps []ledger.Record) {
 			fmt.Fprintln(s)
 		}
 		s.block(s.paint(cyan, commandFor(action, r)))
+	}
+}
+
+func (s *screen) steps(steps []ledger.Record) {
+	if len(steps) > 0 {
+		s.heading("Steps")
+		s.records("  ", steps, true)
 	}
 }
 
@@ -200,6 +207,8 @@ func commandFor(action story.Action, r ledger.Record) string {
 		return line
 	case action == story.Approve && r.Approval != nil && len(r.Approval.Roles) > 0:
 		return "execlayer approve " + id + " --role ROLE"
+	case action == story.Clear && story.IsTransaction(r):
+		return fmt.Sprintf("%-43s  # %s", "execlayer clear "+id, "keep what was not undone")
 	case action == story.Submit:
 		return "execlayer submit " + id + " [--edit]"
 	}

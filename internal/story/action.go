@@ -30,7 +30,7 @@ func Actions(r ledger.Record) []Action {
 		return []Action{Clear}
 	case txn && flagged && r.State == ledger.Running:
 		return []Action{Happened, DidNotHappen}
-	case txn && flagged && r.State == ledger.Unknown:
+	case txn && flagged && r.State == ledger.Unknown, txn && r.Flag == ledger.FlagOverdue:
 		return []Action{DidNotHappen, Clear}
 	case txn:
 		return nil
@@ -85,6 +85,8 @@ func (a Action) words(r ledger.Record) (label, consequence string) {
 		return "Reject", "It will not run, and the caller is shown your note. If it is asked for again, it needs approval."
 	case a == Submit:
 		return "Submit", "You become its requester. The application checks it as your own call and runs it, or makes it a draft again."
+	case a == Clear && txn && r.State == ledger.Due:
+		return "Give up the rollback", "The effects that have not been undone stay in place, and the application stops trying."
 	case a == Clear && r.Flag == ledger.FlagNotUndone:
 		return "Clear the flag", "The effects that were not undone stay in place. Nothing is sent."
 	case a == Clear:
@@ -95,6 +97,8 @@ func (a Action) words(r ledger.Record) (label, consequence string) {
 		return "It happened", "It has succeeded already. An output is stored only if it has none."
 	case a == Happened && r.State.Settled() && r.Undoes == "":
 		return "It happened", "This contradicts the record, which becomes succeeded and is flagged. It cannot be taken back."
+	case a == Happened && r.Attempts == 0 && !r.State.Settled():
+		return "It happened", "This ledger has never sent it, and now never will: it becomes succeeded. It cannot be taken back."
 	case a == Happened:
 		return "It happened", "It becomes succeeded, and a repeat of the call is told so. It cannot be taken back."
 	case txn && r.State == ledger.Running:

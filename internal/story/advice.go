@@ -104,6 +104,7 @@ func standing(r ledger.Record) string {
 
 const (
 	checkApplication = "Check that the application is running, with this tool and its worker, and that the tool is not paused."
+	settleUndos      = "Settle any undo that has not ended: it may already have reversed its step."
 	recordFinding    = "Record what you find: it happened, or it did not. If you cannot tell, leave it."
 )
 
@@ -146,7 +147,8 @@ func adviseOverdue(r ledger.Record) (why string, next []string) {
 	switch {
 	case IsTransaction(r):
 		return "The transaction's rollback should have ended by now.",
-			[]string{checkApplication, "Settle any undo of its steps that is unknown."}
+			[]string{"Check that the application is running, with its steps' tools and its worker, and that none of them is paused.", settleUndos,
+				"Only if no application will finish it: reverse the steps that are still succeeded by hand and record that, or give up the rollback."}
 	case r.State == ledger.Due:
 		return "It was accepted and should have been sent by now. It has had no effect." + because(r),
 			[]string{checkApplication, "If it is no longer wanted, reject it."}
@@ -163,7 +165,7 @@ func adviseNotUndone(r ledger.Record) (why string, next []string) {
 	switch {
 	case IsTransaction(r):
 		return "The transaction was aborted, and not every step could be undone.",
-			[]string{"Find the steps that are still succeeded, and reverse each by hand.",
+			[]string{settleUndos, "Find the steps that are still succeeded, and reverse each by hand.",
 				"Record that they were reversed or, to leave them in place, clear the flag."}
 	case r.Undoes != "":
 		return "This undo failed, so the effect of " + ShortID(r.Undoes) + " is still there." + because(r),
