@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/records"
 	"example.com/execlayer/ledger"
 )
 
@@ -104,6 +105,23 @@ func (l *Layer) undoneLate(ctx context.Context, undo *machine.Record) error {
 		_, _, err = l.applyTo(ctx, undo.Transaction, machine.Nudged{}, machine.Session{})
 	}
 	return err
+}
+
+// dropUndos adds to the write that ends a transaction the end of its waiting undos.
+func (l *Layer) dropUndos(ctx context.Context, steps []machine.Record, updates []records.Update) ([]records.Update, error) {
+	var ids []string
+	for i := range steps {
+		if steps[i].State == ledger.Succeeded {
+			ids = append(ids, machine.UndoID(&steps[i]))
+		}
+	}
+	undos, err := l.db.LoadAll(context.WithoutCancel(ctx), ids)
+	for i := 0; err == nil && i < len(undos); i++ {
+		var next machine.Record
+		next, _, err = machine.Step(undos[i], machine.Dropped{}, machine.Session{}, l.now())
+		updates = append(updates, records.Update{Old: &undos[i], New: &next})
+	}
+	return updates, err
 }
 
 func undoObstacle(t *tool, step *machine.Record) string {

@@ -223,3 +223,18 @@ func (e Released) apply(t *turn) error {
 	t.Bound, t.Change.Dirty = false, true
 	return nil
 }
+
+// Dropped stops an undo that is still to come, in the write that ends its transaction.
+type Dropped struct{}
+
+func (Dropped) apply(t *turn) error {
+	if t.State == ledger.Running {
+		return fmt.Errorf("%w: undo %s is running; wait for it to end", ErrRunning, t.ID)
+	}
+	if t.State == ledger.Due {
+		t.settle(ledger.Failed, "a person ended its transaction")
+		t.Alarm = ""
+		t.log(ledger.Event{Kind: ledger.EventDenied, Detail: t.Reason})
+	}
+	return nil
+}
