@@ -108,6 +108,27 @@ func aPersonCanEndAnOverdueRollback(_ *testing.T, w *world) {
 		require.NoError(t, a.Layer().Resume(operator(), "", ""))
 		w.after(time.Hour, a)
 		s.undone() // it was reversed by hand
+		require.Empty(t, a.ids(ledger.Query{NeedsPerson: true}))
+	})
+	w.run("not while its undo runs", func(t *testing.T, w *world) {
+		var id string
+		var marked error
+		var undos int
+		var a *app
+		tool := w.refunds()
+		tool.Undo = func(context.Context, refund, receipt) error {
+			undos, marked = undos+1, a.markFailed(id)
+			return nil
+		}
+		s := w.saga()
+		a = w.start(wrap(tool))
+		w.bank.Script(then(func() { require.NoError(t, a.Layer().Pause(operator(), "", "")) }, nil))
+		id = s.ends(execlayer.Unknown, s.transact(a, "t1", errCalledOff, 1))
+		w.after(time.Hour, a)
+		require.NoError(t, a.Layer().Resume(operator(), "", ""))
+		a.runDue()
+		require.ErrorIs(t, marked, execlayer.ErrRunning)
+		require.Equal(t, 1, undos)
 	})
 }
 
