@@ -101,6 +101,9 @@ func (p *Proxy) runRead(ctx context.Context, name string, args json.RawMessage) 
 // told to cancel may still finish the write, and then keeps the reply to itself.
 func (p *Proxy) runWrite(ctx context.Context, name string, args json.RawMessage, key string) (json.RawMessage, error) {
 	a, m := p.newAttempt(ctx, name, args, key)
+	if a.call == nil && rpc.Value(args).Get(digestOnly) != nil {
+		return nil, retry.Refused(errors.New("only a digest of its arguments is stored, so its client must make the call again"))
+	}
 	d := p.cfg.File.tools[name]
 	p.mu.Lock()
 	p.attempts[a] = true

@@ -56,15 +56,19 @@ func (c *call) prepare() (context.Context, error) {
 	return context.WithValue(ctx, routeKey{}, route{s: c.s, meta: meta, call: c}), nil
 }
 
+// digestOnly is the one member of stored arguments that stand in for the real ones.
+const digestOnly = "execlayer/sha256"
+
 // through calls a layer. The layer refuses JSON that two readers could take
 // differently, or that is very large. Where nothing in the file reads the
 // arguments, that is the server's affair, and their digest stands in for them.
+// A person who approves a call reads them, so there it cannot.
 func (c *call) through(ctx context.Context, layer *execlayer.Layer) execlayer.Reply {
 	args, file := c.request.Params.Get("arguments"), c.p.cfg.File
 	reply := layer.Call(ctx, c.p.fullName(c.name), json.RawMessage(args))
 	if reply.Status == execlayer.Invalid && file.rules == nil && !file.tools[c.name].readsArguments() {
 		c.opaque = true
-		reply = layer.Call(ctx, c.p.fullName(c.name), fmt.Appendf(nil, `{"execlayer/sha256":"%x"}`, sha256.Sum256(args)))
+		reply = layer.Call(ctx, c.p.fullName(c.name), fmt.Appendf(nil, `{%q:"%x"}`, digestOnly, sha256.Sum256(args)))
 	}
 	return reply
 }

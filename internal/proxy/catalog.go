@@ -40,7 +40,9 @@ func (c *catalog) forget() {
 	c.tools, c.edition = nil, c.edition+1
 }
 
-func (c *catalog) put(tool rpc.Value) {
+// put notes a tool from a list that was asked for at edition. If the server has
+// announced a change since, the list may be the old one, and vouches for nothing.
+func (c *catalog) put(tool rpc.Value, edition int) {
 	l := listing{
 		listed: true, mirrored: map[string][]string{},
 		readOnly: tool.Get("annotations", "readOnlyHint").True(), idempotent: tool.Get("annotations", "idempotentHint").True(),
@@ -50,6 +52,9 @@ func (c *catalog) put(tool rpc.Value) {
 	defer c.mu.Unlock()
 	if c.tools == nil {
 		c.tools = map[string]listing{}
+	}
+	if edition != c.edition {
+		l = listing{mirrored: l.mirrored}
 	}
 	c.tools[tool.Get("name").Text()] = l
 }
@@ -84,9 +89,9 @@ func (l listing) header(args rpc.Value) http.Header {
 }
 
 // learn takes in tools from a server's list, which may be the whole of it.
-func (p *Proxy) learn(tools []rpc.Value, whole bool) {
+func (p *Proxy) learn(tools []rpc.Value, edition int, whole bool) {
 	for _, tool := range tools {
-		p.catalog.put(tool)
+		p.catalog.put(tool, edition)
 		// The worker runs an approved call only if its tool is wrapped.
 		if name := tool.Get("name").Text(); p.cfg.File.waits && !p.isRead(name) {
 			if err := p.wrap(name, false); err != nil {
@@ -95,7 +100,7 @@ func (p *Proxy) learn(tools []rpc.Value, whole bool) {
 		}
 	}
 	for name, d := range p.cfg.File.tools {
-		if l, _ := p.catalog.get(name); whole && !l.listed {
+		if l, latest := p.catalog.get(name); whole && latest == edition && !l.listed {
 			p.cfg.Logger.Warn("the file declares a tool that the server does not list", "tool", name, "at", d.pos)
 		}
 	}
@@ -121,7 +126,7 @@ func (s *session) describe(c *call) {
 		ctx, cancel := context.WithTimeout(c.ctx, listWait)
 		defer cancel()
 		tools, err := listTools(ctx, s.conn, protocolMeta(c.request))
-		if s.p.learn(tools, err == nil); c.ctx.Err() == nil {
+		if s.p.learn(tools, edition, err == nil); c.ctx.Err() == nil {
 			s.listed = edition + 1
 		}
 	}

@@ -24,6 +24,7 @@ type exchange struct {
 	w      http.ResponseWriter
 	r      *http.Request
 	modern bool
+	batch  bool // no one response ends it
 
 	mu              sync.Mutex
 	streaming, over bool
@@ -41,7 +42,7 @@ func (e *exchange) takesStream() bool {
 func (e *exchange) send(m *rpc.Message) (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	final := m != nil && m.IsResponse()
+	final := m != nil && m.IsResponse() && !e.batch
 	if e.over || e.r.Context().Err() != nil || !final && !e.takesStream() {
 		return errStream
 	}
@@ -102,13 +103,33 @@ func (e *exchange) close() bool {
 // exchange answers a request, and reports whether with a result.
 func (s *httpSession) exchange(w http.ResponseWriter, r *http.Request, m *rpc.Message) bool {
 	e := &exchange{w: w, r: r, modern: m.Version() != ""}
-	answered := s.request(r.Context(), m, e.send)
-	for beat := time.Tick(keepAlive); ; {
+	e.await(s.request(r.Context(), m, e.send))
+	return e.close()
+}
+
+// fault answers a body that is not one good message. It may be a batch.
+func (s *httpSession) fault(w http.ResponseWriter, r *http.Request, bad *rpc.Fault) {
+	if e := (&exchange{w: w, r: r, batch: true}); e.takesStream() {
+		if answered, ok := s.batch(r.Context(), bad, e.send); ok {
+			if e.await(answered...); len(answered) == 0 && !e.streaming {
+				w.WriteHeader(http.StatusAccepted)
+			} else {
+				e.close()
+			}
+			return
+		}
+	}
+	writeJSON(w, http.StatusBadRequest, s.reject(bad))
+}
+
+// await keeps the stream alive until its requests are answered or its client goes.
+func (e *exchange) await(answered ...<-chan struct{}) {
+	for beat := time.Tick(keepAlive); len(answered) > 0; {
 		select {
-		case <-answered:
-			return e.close()
-		case <-r.Context().Done():
-			return e.close()
+		case <-answered[0]:
+			answered = answered[1:]
+		case <-e.r.Context().Done():
+			return
 		case <-beat:
 			_ = e.send(nil)
 		}

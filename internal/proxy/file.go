@@ -144,7 +144,7 @@ func (d declaration) refuses(response *rpc.Message) bool {
 	})
 }
 
-// readsArguments reports whether the declaration names any argument.
+// readsArguments reports whether the declaration names any argument, or has a person approve them.
 func (d declaration) readsArguments() bool {
-	return len(d.KeyFields)+len(d.IgnoreFields)+len(d.SecretFields) > 0
+	return d.Irreversible || len(d.KeyFields)+len(d.IgnoreFields)+len(d.SecretFields) > 0
 }

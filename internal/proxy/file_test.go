@@ -137,6 +137,27 @@ func TestIrreversibleToolWaitsForApproval(t *testing.T) {
 	r.requireEffects()
 }
 
+func TestNobodyIsAskedToApproveADigest(t *testing.T) {
+	r := newRig(t, "tools: {edit: {irreversible: true}}")
+	requireStatus(t, execlayer.Invalid, r.start().try("edit", `{"env":{"a":1,"A":2}}`))
+	r.requireEffects()
+}
+
+func TestWorkerNeverSendsADigestAsArguments(t *testing.T) {
+	r := newRig(t, "tools: {edit: {irreversible: true}}")
+	requireStatus(t, execlayer.AwaitingApproval, r.start().try("edit", `{"execlayer/sha256":"00"}`))
+	ctx, operator := r.operator()
+	require.NoError(t, operator.Approve(ctx, r.await(ledger.AwaitingApproval).Ref(), ""))
+	require.Eventually(t, func() bool {
+		go r.clock.Advance(time.Millisecond)
+		for range operator.List(ctx, ledger.Query{States: []ledger.State{ledger.Failed}}) {
+			return true
+		}
+		return false
+	}, hang, time.Millisecond)
+	r.requireEffects()
+}
+
 func TestSecretReachesTheServerAndNotTheLedger(t *testing.T) {
 	const args = `{"card":"4242424242424242"}`
 	r := newRig(t, "tools: {edit: {secret: card}}")

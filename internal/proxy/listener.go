@@ -122,7 +122,7 @@ func (l *listener) admit(r *http.Request) (int, string) {
 func (l *listener) post(w http.ResponseWriter, r *http.Request, s *httpSession) {
 	m, err := rpc.ReadAll(http.MaxBytesReader(w, r.Body, 2*rpc.MaxMessage))
 	if bad, ok := errors.AsType[*rpc.Fault](err); ok && s != nil {
-		writeJSON(w, http.StatusBadRequest, s.reject(bad))
+		s.fault(w, r, bad)
 		return
 	} else if ok {
 		writeJSON(w, http.StatusBadRequest, bad.Response())

@@ -91,6 +91,25 @@ func TestToolThatStopsBeingReadOnlyIsProtected(t *testing.T) {
 	r.requireEffects(a, b)
 }
 
+func TestListThatCrossesAChangeVouchesForNoRead(t *testing.T) {
+	r := newRig(t, "")
+	r.beforeList = `{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}` + "\n"
+	c := r.start()
+	c.request(rpc.ListTools, "{}")
+	c.next()
+	require.Contains(t, string(c.next().Result), "readOnlyHint")
+	r.relist(strings.ReplaceAll(toolList, "readOnlyHint", "other"))
+	c.server.reply(c.abandon("look", a), says("wrote"))
+	c.call("look", a)
+	select {
+	case m := <-c.server.inbox:
+		require.FailNow(t, "the server was told more", "%s", m.Raw)
+	case m := <-c.inbox:
+		requireReplay(t, "wrote", m)
+	}
+	r.requireEffects(a)
+}
+
 func TestReusedIDGetsItsOwnReply(t *testing.T) {
 	r := newRig(t, "")
 	c := r.start()

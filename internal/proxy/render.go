@@ -30,7 +30,9 @@ func (c *call) render(reply execlayer.Reply) *rpc.Message {
 	reply.Message = strings.ReplaceAll(reply.Message, c.p.fullName(c.name), c.name)
 	m := c.status(reply)
 	if reply.Status == execlayer.Succeeded {
-		m = c.replay(reply)
+		if m = c.replay(reply); isError(m) {
+			reply.Message = "The server answered the same call with this error, which does not prove that nothing happened. It was not sent again."
+		}
 	}
 	if reply.Output = nil; m.Error == nil {
 		m = m.With(rpc.Encode(reply), "result", "_meta", metaReply)

@@ -264,6 +264,7 @@ func TestUnheardErrorIsNotTakenForNothingHappened(t *testing.T) {
 	got := c.try("edit", a)
 	requireReplay(t, "half done", got)
 	require.True(t, got.Result.Get("isError").True())
+	require.Contains(t, got.Result.Get("_meta", "execlayer/reply", "message").Text(), "with this error")
 
 	c.server.fail(c.abandon("edit", b), failure)
 	requireBytes(t, failure, c.try("edit", b).Error)

@@ -95,10 +95,12 @@ type rig struct {
 	clock   tickingClock
 	cfg     proxy.Config
 	servers chan *peer
+	version string // that the server answers initialize with
 
-	mu      sync.Mutex
-	list    string
-	effects []string // each call's arguments, as they arrived
+	mu         sync.Mutex
+	list       string
+	beforeList string   // lines that the server sends once, ahead of its list
+	effects    []string // each call's arguments, as they arrived
 }
 
 // tickingClock is the fake clock, except that no two readings are equal, as with a real one.
@@ -140,10 +142,11 @@ func (r *rig) Connect(opts upstream.Options) (upstream.Conn, error) {
 			r.effects = append(r.effects, string(m.Params.Get("arguments")))
 			return false
 		case rpc.Initialize:
-			p.reply(m, `{"protocolVersion":"2025-11-25"}`)
+			p.reply(m, fmt.Sprintf(`{"protocolVersion":%q}`, cmp.Or(r.version, "2025-11-25")))
 		case rpc.ListTools:
 			list, _ := rpc.Parse(rpc.Response(m.ID, "result", rpc.Value(cmp.Or(r.list, toolList))).Raw)
-			p.send(string(list.Raw))
+			p.send(r.beforeList + string(list.Raw))
+			r.beforeList = ""
 		case "ping":
 			p.reply(m, "{}")
 		default:

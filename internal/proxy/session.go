@@ -27,6 +27,7 @@ type session struct {
 
 	mu       sync.Mutex
 	client   string // the name that it gave in initialize
+	version  string // the revision that the server answered with
 	count    int    // of its requests so far
 	calls    map[*call]bool
 	answered []*receipt           // the latest writes, whose cancellations may yet arrive
@@ -201,6 +202,7 @@ func (c *call) relay() func() {
 	if own := s.answerOwnTask(m); own != nil {
 		return func() { c.answer(own) }
 	}
+	_, edition := s.p.catalog.get("")
 	wait := s.conn.Start(c.ctx, m, c.related)
 	return func() {
 		response, err := wait()
@@ -211,8 +213,13 @@ func (c *call) relay() func() {
 		if response.Error == nil && m.Version() != "" {
 			s.offer(protocolMeta(m))
 		}
+		if m.Method == rpc.Initialize && !s.shared {
+			s.mu.Lock()
+			s.version = response.Result.Get("protocolVersion").Text()
+			s.mu.Unlock()
+		}
 		if m.Method == rpc.ListTools && response.Error == nil {
-			s.p.learn(response.Result.Get("tools").Items(), !m.Params.Get("cursor").Given() && !response.Result.Get("nextCursor").Given())
+			s.p.learn(response.Result.Get("tools").Items(), edition, !m.Params.Get("cursor").Given() && !response.Result.Get("nextCursor").Given())
 		}
 		c.followTask(response)
 		c.answer(response)

@@ -50,22 +50,30 @@ func (p *Proxy) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) err
 func (s *session) readLines(ctx context.Context, in *rpc.Reader) error {
 	for {
 		m, err := in.Line()
-		switch _, bad := errors.AsType[*rpc.Fault](err); {
+		switch bad, isFault := errors.AsType[*rpc.Fault](err); {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case bad:
+		case isFault:
+			if _, ok := s.batch(context.Background(), bad, s.other); !ok {
+				_ = s.other(s.reject(bad))
+			}
 		case err != nil:
 			return err
 		case m.IsRequest():
 			s.request(context.Background(), m, s.other)
 		default:
-			err = s.notify(ctx, m)
+			s.pass(ctx, m, s.other)
 		}
-		if bad, ok := errors.AsType[*rpc.Fault](err); ok {
-			_ = s.other(s.reject(bad))
-		} else if err != nil {
-			s.p.cfg.Logger.Warn("cannot pass on a message", "method", m.Method, "error", err)
-		}
+	}
+}
+
+// pass takes a notification or a response, for which the client awaits no word.
+func (s *session) pass(ctx context.Context, m *rpc.Message, out outlet) {
+	err := s.notify(ctx, m)
+	if bad, ok := errors.AsType[*rpc.Fault](err); ok {
+		_ = out(bad.Response())
+	} else if err != nil {
+		s.p.cfg.Logger.Warn("cannot pass on a message", "method", m.Method, "error", err)
 	}
 }
 

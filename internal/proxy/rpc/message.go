@@ -53,6 +53,7 @@ type Fault struct {
 	Reason     string
 	ID         Value // if it could be made out
 	IsResponse bool  // it has an ID and no method
+	Batch      Value // the whole of it, if it is an array
 }
 
 func (f *Fault) Error() string { return f.Reason }
@@ -93,7 +94,7 @@ func Parse(data []byte) (*Message, *Fault) {
 	var reason string
 	switch {
 	case data[0] == '[':
-		reason = "a batch is not supported; send each message by itself"
+		return nil, &Fault{Code: CodeInvalidRequest, Reason: "this batch cannot be taken; send each message by itself", Batch: data}
 	case m.Method == "" && (m.Result == nil && m.Error == nil || m.Raw.Get("method") != nil):
 		reason = `a message is an object with a "method", a "result" or an "error"`
 	case m.Method != "" && m.ID != nil && !isID(m.ID):
