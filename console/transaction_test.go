@@ -80,11 +80,36 @@ func TestStalledRollbackThatAPersonEndsIsNotUndoneAsWell(t *testing.T) {
 			require.Len(t, a.effects(), 1)
 			require.Zero(t, a.undos.Load())
 			require.Equal(t, status, a.intent(step).part("status").text())
-
-			for _, undo := range a.get("").rows() {
-				a.intent(undo).press("reject").press("clear")
-			}
 			require.Empty(t, a.get("").rows())
 		})
 	}
+}
+
+func TestRollbackCannotBeEndedWhileAnUndoRuns(t *testing.T) {
+	a := newApp(t)
+	began, release, ran := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	execlayer.MustWrap(a.layer, execlayer.Tool[refund, receipt]{Name: "slow", Run: a.bank.Run, KeyFields: []string{"order"},
+		Undo: func(context.Context, refund, receipt) error {
+			close(began)
+			<-release
+			a.undos.Add(1)
+			return nil
+		}})
+	txn, step := a.transact("slow", func(context.Context) error {
+		require.NoError(t, a.layer.Pause(a.asPerson(), "slow", ""))
+		return errors.New("out of stock")
+	})
+	a.clock.Advance(time.Hour)
+	require.NoError(t, a.layer.Resume(a.asPerson(), "slow", ""))
+	go func() { ran <- a.layer.RunDue(a.Context()) }()
+	<-began
+	func() {
+		defer close(release)
+		for _, action := range []string{"did-not-happen", "clear"} {
+			require.Contains(t, a.intent(txn).press(action).part("problem").text(), "too early")
+		}
+	}()
+	require.NoError(t, <-ran)
+	require.EqualValues(t, 1, a.undos.Load())
+	require.Equal(t, "Undone", a.intent(step).part("status").text())
 }
