@@ -80,8 +80,9 @@ func (h handler) call(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallT
 		return result(*refusal), nil
 	}
 	reply := h.layer.Call(scoped, req.Params.Name, req.Params.Arguments)
-	if ctx.Err() != nil && reply.IntentID != "" && !reply.Status.Open() {
-		// The client has cancelled or gone, so it will not read this ending.
+	if ctx.Err() != nil && reply.IntentID != "" && !reply.Status.Open() && reply.Status != execlayer.Conflict {
+		// The client has cancelled or gone, so it will not read this ending. A
+		// conflict names another call's intent, whose ending may have been heard.
 		if err := h.layer.MarkUnheard(scoped, reply.IntentID); err != nil && !errors.Is(err, execlayer.ErrForbidden) {
 			h.Logger.Warn("mcpexec: cannot record that a reply was lost", "intent", reply.IntentID, "error", err)
 		}

@@ -146,6 +146,19 @@ func TestWriteAWriteBWriteAEndsAsA(t *testing.T) {
 	}
 }
 
+// signalReturns sends a value whenever a tool's handler has returned.
+func signalReturns(returned chan<- struct{}) mcp.Middleware {
+	return func(next mcp.MethodHandler) mcp.MethodHandler {
+		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+			res, err := next(ctx, method, req)
+			if method == "tools/call" {
+				returned <- struct{}{}
+			}
+			return res, err
+		}
+	}
+}
+
 // onBothTransports runs test with a client whose cancellations reach the handler,
 // and a channel that gets a value whenever a handler has returned.
 func onBothTransports(t *testing.T, test func(t *testing.T, dial func(*mcp.Server) (client, <-chan struct{}))) {
@@ -159,15 +172,7 @@ func onBothTransports(t *testing.T, test func(t *testing.T, dial func(*mcp.Serve
 			t.Parallel()
 			test(t, func(s *mcp.Server) (client, <-chan struct{}) {
 				returned := make(chan struct{}, 10)
-				s.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
-					return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
-						res, err := next(ctx, method, req)
-						if method == "tools/call" {
-							returned <- struct{}{}
-						}
-						return res, err
-					}
-				})
+				s.AddReceivingMiddleware(signalReturns(returned))
 				return dial(t, s), returned
 			})
 		})
@@ -222,6 +227,36 @@ func TestASuccessThatTheClientLeftJustBeforeCountsAsUnheard(t *testing.T) {
 		require.JSONEq(t, `{"id":"re_1","order":1}`, again.text[1])
 		require.Len(t, r.bank.Effects(), 1)
 	})
+}
+
+func TestALostConflictLeavesTheEarlierCallHeard(t *testing.T) {
+	t.Parallel()
+	ctx, giveUp := context.WithCancel(t.Context())
+	r := newRig(t, execlayer.Config{Middleware: []execlayer.Middleware{func(next execlayer.Handler) execlayer.Handler {
+		return func(ctx context.Context, c execlayer.Call) execlayer.Reply {
+			reply := next(ctx, c)
+			if reply.Status == execlayer.Conflict {
+				giveUp()
+				<-ctx.Done()
+			}
+			return reply
+		}
+	}}})
+	s, returned := r.server(mcpexec.Options{}), make(chan struct{}, 2)
+	s.AddReceivingMiddleware(signalReturns(returned))
+	c := overPipe(t, s)
+	first := c.call("refund", `{"order":1}`, nil)
+	_, err := c.try(ctx, "refund", `{"order":1,"note":"x"}`, nil)
+	require.ErrorIs(t, err, context.Canceled)
+	<-returned
+	<-returned
+
+	record, err := r.layer.Get(execlayer.WithActor(t.Context(), execlayer.Actor{ID: "boss"}), first.IntentID)
+	require.NoError(t, err)
+	for _, e := range record.History {
+		require.NotEqual(t, string(execlayer.Unknown), e.Status, "the ledger says that the first caller missed its reply")
+	}
+	require.Len(t, r.bank.Effects(), 1)
 }
 
 func TestTheActorComesFromTheVerifiedToken(t *testing.T) {

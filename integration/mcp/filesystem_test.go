@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"example.com/execlayer/internal/pgtest"
 )
 
 // journal is a file that each edit adds an entry to.
@@ -156,6 +158,23 @@ func TestReplyIsKeptAfterTheClientDiesOrStopsTheProxy(t *testing.T) {
 			require.Equal(t, 1, j.entries())
 		})
 	}
+}
+
+func TestAnotherProxyOnPostgreSQLGivesTheRetryItsReply(t *testing.T) {
+	j := newJournal(t)
+	line := append([]string{execlayer, "proxy", "--ledger", pgtest.New(t).Database(t)}, j.server...)
+	first := j.edit(line)
+	j.writing()
+	first.stdout.Close()
+	first.stdin.Close()
+	second := j.edit(line)
+	j.release()
+
+	got := second.result(t)
+	require.True(t, got.Meta.Reply.Replayed)
+	require.Contains(t, got.StructuredContent.Content, "+entry")
+	require.NoError(t, first.Wait())
+	require.Equal(t, 1, j.entries())
 }
 
 func TestKilledProxyLeavesAnUnknownThatAPersonSettles(t *testing.T) {

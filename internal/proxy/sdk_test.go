@@ -13,10 +13,12 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/require"
 
+	"example.com/execlayer"
 	"example.com/execlayer/internal/proxy"
 	"example.com/execlayer/internal/proxy/upstream"
 	"example.com/execlayer/ledger"
@@ -42,6 +44,7 @@ type shop struct {
 	effects          atomic.Int32
 	started, release chan struct{}
 	readCancelled    chan struct{}
+	store            ledger.Store // its proxy's, under everyWay
 }
 
 func newShop() *shop {
@@ -182,12 +185,13 @@ func everyWay(t *testing.T, test func(*testing.T, *shop, *host)) {
 			t.Run(fmt.Sprintf("%s %s to %s", version, way[0], way[1]), func(t *testing.T) {
 				t.Parallel()
 				s := newShop()
+				s.store = memledger.New()
 				var server upstream.Server = s
 				if way[1] == "http" {
 					server = endpoint(t, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return s.Server },
 						&mcp.StreamableHTTPOptions{Stateless: version == modernVersion, PropagateRequestCancellation: true}), nil)
 				}
-				if p := newProxy(t, memledger.New(), server); way[0] == "http" {
+				if p := newProxy(t, s.store, server); way[0] == "http" {
 					test(t, s, connect(t, &mcp.StreamableClientTransport{Endpoint: listen(t, p, "")}, version))
 				} else {
 					test(t, s, connect(t, overStdio(t, p), version))
@@ -211,11 +215,28 @@ func giveUp(t *testing.T, s *shop, h *host, tool string) {
 	require.Contains(t, receive(t, ended), "context canceled")
 }
 
+// awaitDeparture returns once the proxy knows that a write's client has left. A
+// stream that closes while the reply is on its way looks like one that was read.
+func awaitDeparture(t *testing.T, store ledger.Store) {
+	l, err := execlayer.New(store, execlayer.Config{NoWorker: true})
+	require.NoError(t, err)
+	defer l.Close()
+	require.Eventually(t, func() bool {
+		for e := range l.Audit(execlayer.WithActor(t.Context(), execlayer.Actor{ID: "olga"}), ledger.AuditQuery{}) {
+			if e.Kind == ledger.EventCalled && e.Status == string(execlayer.Pending) {
+				return true
+			}
+		}
+		return false
+	}, hang, time.Millisecond)
+}
+
 func TestSDKRetryAfterATimeoutIsOneEffect(t *testing.T) {
 	everyWay(t, func(t *testing.T, s *shop, h *host) {
 		giveUp(t, s, h, "slow_write")
 		giveUp(t, s, h, "slow_read")
 		receive(t, s.readCancelled)
+		awaitDeparture(t, s.store)
 		close(s.release)
 		require.Equal(t, "effect 1", h.call(t.Context(), "slow_write", "{}"))
 		require.EqualValues(t, 1, s.effects.Load())
