@@ -197,7 +197,7 @@ func ExampleLayer_Pause() {
 
 	must(layer.Pause(operator, "create_refund", "the bank is paying twice"))
 	fmt.Println(layer.Call(agent, "create_refund", args).Status, "refunds:", len(bank.Effects()))
-	must(layer.Resume(operator, "create_refund", "fixed"))
+	must(layer.Unpause(operator, "create_refund", "fixed"))
 	fmt.Println(layer.Call(agent, "create_refund", args).Status, "refunds:", len(bank.Effects()))
 	// Output:
 	// unavailable refunds: 0

@@ -29,6 +29,7 @@ type flight struct {
 	own        *output         // of its successful attempt or lookup
 	cause      error           // of its last failure
 	trouble    error           // why the ledger stopped it
+	proven     bool            // rec is a success that the last write may not have stored
 
 	// mu is held across each write, so a caller leaves either before a write,
 	// which then knows, or after it, and takes the answer if there is one.
@@ -52,7 +53,7 @@ func (c *call) flight() *flight {
 	return f
 }
 
-// step stores one event. After an error the flight's record is as it was.
+// step stores one event. After an error the flight's record is as it was, unless it is proven.
 func (f *flight) step(e machine.Event) error {
 	f.mu.Lock()
 	if f.session.Caller != nil && f.ctx.Err() != nil {
@@ -61,7 +62,8 @@ func (f *flight) step(e machine.Event) error {
 	// After Close, a flight may still make its first move, but no more.
 	f.session.Stop = f.session.Stop || f.l.closing.Err() != nil && f.session.Sent+f.session.Looked > 0
 	next, act, err := f.l.store(f.ctx, f.rec, e, f.session)
-	if err == nil {
+	// A success is true whether or not it is stored, and a failed write may have stored it as heard.
+	if f.proven = err != nil && act.Do == machine.Rest && Status(act.Status).Done(); err == nil || f.proven {
 		f.rec, f.act = next, act
 		f.inDoubt.Store(act.Status == machine.Unknown)
 		if act.Do == machine.Rest {
@@ -214,7 +216,7 @@ func (f *flight) result() *result {
 	}
 	replayed := !f.began && f.session.Sent == 0
 	act := f.act
-	if f.trouble != nil {
+	if f.trouble != nil && !f.proven {
 		// Only what is stored can be reported, and a success.
 		act = machine.Action{Status: f.rec.Status(f.l.now())}
 		if f.rec.Token != 0 && f.session.Sent > 0 || f.rec.Round != f.session.Caller.Round {

@@ -44,7 +44,7 @@ func (l *Layer) outcome(ctx context.Context, s scope, id string) (tool string, _
 		session.Caller = &machine.Caller{Actor: s.actor.ID, Request: s.request.ID, Digest: r.Digest}
 	}
 	next, act, err := l.apply(ctx, r, nil, session)
-	if err != nil {
+	if err != nil && !Status(act.Status).Done() {
 		next, act = r, machine.Action{Status: r.Status(l.now())}
 	} else if act.Status == machine.Replaced {
 		return r.Tool, refusal(Unavailable, what, "the intent has just been asked for again with other arguments", nil)

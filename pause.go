@@ -34,10 +34,10 @@ func (l *Layer) Pause(ctx context.Context, tool, note string) error {
 	})
 }
 
-// Resume lifts the pause that [Layer.Pause] set for the same tool and tenant.
+// Unpause lifts the pause that [Layer.Pause] set for the same tool and tenant.
 // With no such pause it does nothing, unless a wider or a narrower one stops
 // the tool, which is an error.
-func (l *Layer) Resume(ctx context.Context, tool, note string) error {
+func (l *Layer) Unpause(ctx context.Context, tool, note string) error {
 	return l.operate(ctx, func(a Actor) error {
 		p := ledger.Pause{Tool: tool, Tenant: a.Tenant, Actor: a.ID, Time: l.now(), Note: machine.Brief(note)}
 		err := l.editPauses(ctx, ledger.EventResumed, p, func(others []ledger.Pause, found bool) ([]ledger.Pause, error) {

@@ -75,7 +75,7 @@ func TestStalledRollbackThatAPersonEndsIsNotUndoneAsWell(t *testing.T) {
 
 			a.clock.Advance(time.Hour)
 			require.Equal(t, http.StatusOK, a.intent(txn).press(action).status)
-			require.NoError(t, a.layer.Resume(a.asPerson(), "undoable", ""))
+			require.NoError(t, a.layer.Unpause(a.asPerson(), "undoable", ""))
 			a.clock.Advance(time.Hour)
 			require.Len(t, a.effects(), 1)
 			require.Zero(t, a.undos.Load())
@@ -100,7 +100,7 @@ func TestRollbackCannotBeEndedWhileAnUndoRuns(t *testing.T) {
 		return errors.New("out of stock")
 	})
 	a.clock.Advance(time.Hour)
-	require.NoError(t, a.layer.Resume(a.asPerson(), "slow", ""))
+	require.NoError(t, a.layer.Unpause(a.asPerson(), "slow", ""))
 	go func() { ran <- a.layer.RunDue(a.Context()) }()
 	<-began
 	func() {

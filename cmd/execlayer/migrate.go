@@ -151,5 +151,5 @@ func (m *move) restorePause(ctx context.Context, l *execlayer.Layer) error {
 	if m.wasPaused {
 		return l.Pause(ctx, "", m.prior.Note)
 	}
-	return l.Resume(ctx, "", "the end of a migration")
+	return l.Unpause(ctx, "", "the end of a migration")
 }

@@ -114,7 +114,7 @@ func resumeCommand(a *app) *cobra.Command {
 			return fail(exitStale, "nothing was resumed: this ledger was paused by migrate, and two ledgers in use would repeat each other's effects; "+
 				"if nothing has used the copy or ever will, give --force")
 		}
-		if err := l.Resume(ctx, tool, b.note); err != nil {
+		if err := l.Unpause(ctx, tool, b.note); err != nil {
 			return err
 		}
 		return a.showPauses(ctx, l, "Resumed "+scopeOf(tool, a.tenant)+".")

@@ -17,13 +17,8 @@ import (
 
 // Encode returns a typed call's input as JSON for Parse. It refuses a value
 // that encoding would silently change, since two calls could then look alike.
-func Encode[In any](in In) (json.RawMessage, error) {
-	return encode(reflect.ValueOf(&in))
-}
-
-// Encode is like the function Encode, and also writes out a key field that
-// omitempty or omitzero would drop, since 0 and false are values. in must have
-// the type that s was made for.
+// It writes out a key field that omitempty or omitzero would drop, since 0 and
+// false are values. in must have the type that s was made for.
 func (s *Spec) Encode(in any) (json.RawMessage, error) {
 	if in == nil {
 		return nil, nil

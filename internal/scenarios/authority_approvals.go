@@ -146,7 +146,7 @@ func askingAgainExtendsARequestButNotAnApproval(t *testing.T, w *world) {
 	w.clock.Advance(expiry - time.Hour)
 	a.expect(as("alice", "r1"), execlayer.Pending, "refund", refundOf(1, 249_00))
 	w.clock.Advance(time.Hour)
-	require.NoError(t, a.Layer().Resume(operator(), "", ""))
+	require.NoError(t, a.Layer().Unpause(operator(), "", ""))
 	a.runDue()
 	a.inState(id, ledger.Failed)
 

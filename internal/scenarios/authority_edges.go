@@ -105,7 +105,7 @@ func aPersonCanEndAnOverdueRollback(_ *testing.T, w *world) {
 		id := s.ends(execlayer.Unknown, s.transact(a, "t1", errCalledOff, 1))
 		w.after(time.Hour, a)
 		require.NoError(t, a.markFailed(id))
-		require.NoError(t, a.Layer().Resume(operator(), "", ""))
+		require.NoError(t, a.Layer().Unpause(operator(), "", ""))
 		w.after(time.Hour, a)
 		s.undone() // it was reversed by hand
 		require.Empty(t, a.ids(ledger.Query{NeedsPerson: true}))
@@ -125,7 +125,7 @@ func aPersonCanEndAnOverdueRollback(_ *testing.T, w *world) {
 		w.bank.Script(then(func() { require.NoError(t, a.Layer().Pause(operator(), "", "")) }, nil))
 		id = s.ends(execlayer.Unknown, s.transact(a, "t1", errCalledOff, 1))
 		w.after(time.Hour, a)
-		require.NoError(t, a.Layer().Resume(operator(), "", ""))
+		require.NoError(t, a.Layer().Unpause(operator(), "", ""))
 		a.runDue()
 		require.ErrorIs(t, marked, execlayer.ErrRunning)
 		require.Equal(t, 1, undos)
@@ -194,8 +194,8 @@ func aReplacedRequestGivesItsChargeBack(t *testing.T, w *world) {
 func aResumeThatLiftsNothingSaysSo(t *testing.T, w *world) {
 	a := w.start(wrap(w.refunds()))
 	require.NoError(t, a.Layer().Pause(memberOf("acme", "olga"), "refund", ""))
-	require.ErrorContains(t, a.Layer().Resume(operator(), "refund", ""), `"acme"`)
-	require.NoError(t, a.Layer().Resume(memberOf("globex", "gil"), "", ""), "another tenant learns nothing of it")
+	require.ErrorContains(t, a.Layer().Unpause(operator(), "refund", ""), `"acme"`)
+	require.NoError(t, a.Layer().Unpause(memberOf("globex", "gil"), "", ""), "another tenant learns nothing of it")
 	a.expect(memberOf("acme", "alice"), execlayer.Unavailable, "refund", order7)
 	for _, e := range a.audited(operator(), ledger.AuditQuery{}) {
 		require.NotEqual(t, ledger.EventResumed, e.Kind)

@@ -190,7 +190,7 @@ func operatorActionsNeedAnActorAndARealRef(t *testing.T, w *world) {
 		require.ErrorIs(t, action(nameless), execlayer.ErrForbidden, name)
 	}
 	require.ErrorIs(t, a.Layer().Pause(nameless, "", ""), execlayer.ErrForbidden)
-	require.ErrorIs(t, a.Layer().Resume(nameless, "", ""), execlayer.ErrForbidden)
+	require.ErrorIs(t, a.Layer().Unpause(nameless, "", ""), execlayer.ErrForbidden)
 	for _, ref := range []ledger.Ref{"", "..", ledger.Ref(id), ledger.Ref(id + ".0.00"), before.Ref()[1:]} {
 		for name, action := range actionsOn(a.Layer(), ref) {
 			require.Error(t, action(manager()), "%s of %q", name, ref)

@@ -30,7 +30,7 @@ func (a *app) pause(tool string) {
 
 func (a *app) unpause(tool string) {
 	a.t.Helper()
-	require.NoError(a.t, a.Layer().Resume(operator(), tool, ""))
+	require.NoError(a.t, a.Layer().Unpause(operator(), tool, ""))
 }
 
 func aPauseIsDurableAndStopsOnlyNewEffects(t *testing.T, w *world) {
@@ -63,7 +63,7 @@ func aPauseCoversOneToolOrOneTenant(t *testing.T, w *world) {
 	acme, globex := memberOf("acme", "alice"), memberOf("globex", "gus")
 
 	require.NoError(t, a.Layer().Pause(acme, "", ""))
-	require.NoError(t, a.Layer().Resume(globex, "", ""))
+	require.NoError(t, a.Layer().Unpause(globex, "", ""))
 	a.expect(acme, execlayer.Unavailable, "credit", refundOf(1, 1))
 	a.expect(globex, execlayer.Succeeded, "refund", refundOf(1, 2))
 	pauses, err := a.Layer().Pauses(globex)
@@ -71,7 +71,7 @@ func aPauseCoversOneToolOrOneTenant(t *testing.T, w *world) {
 	require.Empty(t, pauses)
 
 	a.pause("refund")
-	require.ErrorIs(t, a.Layer().Resume(globex, "refund", ""), execlayer.ErrForbidden)
+	require.ErrorIs(t, a.Layer().Unpause(globex, "refund", ""), execlayer.ErrForbidden)
 	a.expect(globex, execlayer.Unavailable, "refund", refundOf(2, 3))
 	a.expect(globex, execlayer.Succeeded, "credit", refundOf(2, 4))
 	w.paid(2, 4)

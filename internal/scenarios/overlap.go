@@ -21,6 +21,7 @@ func overlap(t *testing.T, open opener) {
 	group(t, open, "overlap",
 		middlewareCannotRenameANestedWrite, parallelPutsAllSucceed, oldRoundsKeyCannotSettleTheNext,
 		joinedErrorsThatDisagreeAreUnknown, lateErrorLeavesASuccessHeard, nilPointerErrorFromAHookDenies,
+		foundEffectIsReportedThoughItsWriteIsInDoubt,
 	)
 }
 
@@ -127,4 +128,19 @@ func nilPointerErrorFromAHookDenies(_ *testing.T, w *world) {
 	tool.Authorize = func(context.Context, refund) error { return (*url.Error)(nil) }
 	w.start(wrap(tool)).refund("1", execlayer.Denied, order7)
 	w.requests(0)
+}
+
+// Told Unknown of a success that was stored as heard, a model would reword its call, and not be held.
+func foundEffectIsReportedThoughItsWriteIsInDoubt(_ *testing.T, w *world) {
+	var a *app
+	tool := w.searchableRefunds(time.Minute)
+	tool.Lookup = func(ctx context.Context, in refund) (receipt, bool, error) {
+		a.store.loseWriteReplies()
+		a.store.unreadable.Store(true)
+		return w.bank.Lookup(ctx, in)
+	}
+	a = w.start(wrap(tool))
+	w.bank.Script(execlayertest.LoseReply)
+	a.refund("1", execlayer.Succeeded, order7)
+	w.effects(1)
 }

@@ -83,7 +83,7 @@ func (w *world) supervise(host int) {
 
 // weather waits for the end of the storm, and reports whether p died first.
 func (p *process) weather() (died bool) {
-	for p.w.now() < stormLasts+4*timeout {
+	for p.w.now() < stormLasts+8*timeout { // a fault drawn in the storm can strike after two stalls
 		d := p.w.dice(p.name, "weather")
 		skew := p.skew.Load()
 		if p.w.faults.clockBack && d.fault(300) && p.births.Load() == 0 && p.w.now() > time.Second {
