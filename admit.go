@@ -55,7 +55,7 @@ func (c *call) object(r *result) { c.objection, c.again = r, true }
 // find reads the call's intent, and answers unless the call would begin a round.
 func (c *call) find() *result {
 	c.l.backlog.save(c.proposal.ID)
-	stored, pauses, err := c.l.db.LoadWithPauses(c.ctx, c.proposal.ID)
+	stored, controls, err := c.l.db.LoadWithControls(c.ctx, c.proposal.ID)
 	if r := c.gone(); r != nil {
 		return r
 	}
@@ -63,7 +63,7 @@ func (c *call) find() *result {
 		c.l.complain("execlayer: cannot read the ledger", err)
 		return ledgerDown(c.tool.name, err)
 	}
-	c.stored, c.paused = stored, isPaused(pauses, c.tool, c.actor.Tenant)
+	c.stored, c.controls = stored, controls
 
 	ask := machine.Ask{Proposal: &c.proposal, Arrived: c.arrived, Nested: c.outer != ""}
 	if c.intent == nil {
@@ -80,6 +80,9 @@ func (c *call) find() *result {
 	}
 	switch machine.Admit(present, ask) {
 	case machine.Join:
+		if res := c.replay(); res != nil {
+			return res
+		}
 		return c.flight().join(stored)
 	case machine.Conflict:
 		// The answer is true whether or not this is stored.
@@ -91,6 +94,18 @@ func (c *call) find() *result {
 		return refusal(Denied, c.tool.name, fmt.Sprintf("its request is more than %v old; ask the user again", c.tool.terms.Expiry), nil)
 	}
 	return c.objection
+}
+
+// replay answers a repeat that changes nothing, which needs no flight.
+func (c *call) replay() *result {
+	if !c.stored.Done() {
+		return nil
+	}
+	r, act, _ := machine.Step(c.stored, nil, machine.Session{Caller: c.caller()}, c.l.now())
+	if r.Change.Dirty {
+		return nil
+	}
+	return c.l.answer(&r, act, true)
 }
 
 // begin stores the new round, with its claim if it may run, and sees it through.
@@ -107,7 +122,7 @@ func (c *call) begin() *result {
 	f := c.flight()
 	start := machine.Start{Proposal: &c.proposal, Claim: machine.Claim{Decision: c.decision, Token: newToken()}}
 	f.rec, f.act, _ = machine.Step(c.stored, start, f.session, c.l.now())
-	if c.paused && f.act.Do == machine.Run {
+	if f.act.Do == machine.Run && isPaused(c.controls.Pauses, c.tool, c.actor.Tenant) {
 		return refusal(Unavailable, c.tool.name, "an operator has paused it", nil)
 	}
 	updates := []records.Update{{Old: &c.stored, New: &f.rec}}

@@ -36,7 +36,8 @@ func (l *Layer) Call(ctx context.Context, tool string, args json.RawMessage) Rep
 	return reply
 }
 
-// call is one call on its way through the chain.
+// call is one call on its way through the chain. It is reused once its caller
+// is answered, so nothing that outlives the caller may point into it.
 type call struct {
 	l       *Layer
 	ctx     context.Context // the caller's, as hooks and tools get it
@@ -49,10 +50,10 @@ type call struct {
 	secrets  secrets
 	decision policy.Decision
 
-	proposal      machine.Record // the round that it would begin
-	stored        machine.Record // its intent, as last read
-	paused        bool
-	perhapsStored bool // a write that would begin its round failed, and may have applied
+	proposal      machine.Record   // the round that it would begin
+	stored        machine.Record   // its intent, as last read
+	controls      records.Controls // read with it
+	perhapsStored bool             // a write that would begin its round failed, and may have applied
 
 	// Why it cannot begin a round. That is said only once the record has been
 	// read again, since a twin may just have succeeded and be the very cause.
@@ -115,7 +116,12 @@ func (c *call) through(stages ...stage) *result {
 
 // serve is the innermost Handler.
 func (l *Layer) serve(ctx context.Context, raw Call) Reply {
-	c := &call{l: l, scope: scopeOf(ctx), raw: raw, arrived: l.now()}
+	c := l.calls.Get().(*call)
+	defer func() {
+		*c = call{}
+		l.calls.Put(c)
+	}()
+	c.l, c.scope, c.raw, c.arrived = l, scopeOf(ctx), raw, l.now()
 	c.raw.Tool = machine.Clip(raw.Tool, maxToolName)
 	if c.outer != "" {
 		c.request.ID, c.request.Time = c.outer, time.Time{}

@@ -110,6 +110,7 @@ type Layer struct {
 	handler Handler
 	release func() error // closes the store, if the layer owns it
 
+	calls   sync.Pool // of *call, which is large
 	tools   toolbox
 	flights flights
 	worker  worker
@@ -161,6 +162,7 @@ func New(store ledger.Store, cfg Config) (*Layer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("execlayer: %w", err)
 	}
+	l.calls.New = func() any { return new(call) }
 	l.handler = l.serve
 	for _, m := range slices.Backward(cfg.Middleware) {
 		l.handler = m(l.handler)

@@ -47,8 +47,12 @@ func (l *Layer) newFlight(ctx context.Context, t *tool, id string, caller *machi
 	}
 }
 
+func (c *call) caller() *machine.Caller {
+	return &machine.Caller{Actor: c.actor.ID, Request: c.request.ID, Digest: c.args.Digest}
+}
+
 func (c *call) flight() *flight {
-	f := c.l.newFlight(c.ctx, c.tool, c.proposal.ID, &machine.Caller{Actor: c.actor.ID, Request: c.request.ID, Digest: c.args.Digest})
+	f := c.l.newFlight(c.ctx, c.tool, c.proposal.ID, c.caller())
 	f.typed, f.session.NoSend = c.typed != nil, c.expired() || c.decision.Level == policy.Suggest
 	return f
 }

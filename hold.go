@@ -1,7 +1,10 @@
 package execlayer
 
 import (
+	"slices"
+
 	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/records"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
 )
@@ -9,10 +12,24 @@ import (
 // hold stops a call that may be a retry of an intent whose outcome was never
 // heard. An intent that begins while it looks is a parallel call, not an earlier one.
 func (c *call) hold() *result {
-	if c.unheld || c.intent != nil {
+	if c.unheld {
 		return nil
 	}
 	c.unheld = true
+	if name := c.tool.name; len(c.tool.identity.Key) > 0 && !slices.Contains(c.controls.Holding, name) {
+		if !c.proposal.Holds {
+			return nil
+		}
+		if err := c.l.db.EditControls(c.ctx, func(all *records.Controls) error {
+			all.Holding = set(append(all.Holding, name))
+			return nil
+		}); err != nil {
+			return ledgerDown(name, err)
+		}
+	}
+	if c.intent != nil {
+		return nil
+	}
 	ids, err := c.l.db.Holders(c.ctx, &c.proposal, c.l.flights.awaited)
 	if err != nil {
 		return ledgerDown(c.tool.name, err)

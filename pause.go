@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/records"
 	"example.com/execlayer/ledger"
 )
 
@@ -70,9 +71,10 @@ func (l *Layer) Pauses(ctx context.Context) (pauses []ledger.Pause, err error) {
 
 // editPauses gives edit the pauses other than the one for p's tool and tenant.
 func (l *Layer) editPauses(ctx context.Context, kind ledger.EventKind, p ledger.Pause, edit func(others []ledger.Pause, found bool) ([]ledger.Pause, error)) error {
-	err := l.db.EditPauses(ctx, func(all []ledger.Pause) ([]ledger.Pause, error) {
-		others := slices.DeleteFunc(all, func(o ledger.Pause) bool { return o.Tool == p.Tool && o.Tenant == p.Tenant })
-		return edit(others, len(others) < len(all))
+	err := l.db.EditControls(ctx, func(c *records.Controls) (err error) {
+		others := slices.DeleteFunc(c.Pauses, func(o ledger.Pause) bool { return o.Tool == p.Tool && o.Tenant == p.Tenant })
+		c.Pauses, err = edit(others, len(others) < len(c.Pauses))
+		return err
 	})
 	if err == nil {
 		l.emitNow(ledger.Event{Time: p.Time, Kind: kind, Tool: machine.Clip(p.Tool, maxToolName), Tenant: p.Tenant, Actor: p.Actor, Detail: p.Note})

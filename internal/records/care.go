@@ -112,8 +112,8 @@ func readable(e ledger.Entry) error {
 		return err
 	case auditKey:
 		return decode("the audit trail's retention", e.Value, new(auditSettings))
-	case pauseKey:
-		_, err := decodePauses(e.Value)
+	case controlsKey:
+		_, err := decodeControls(e.Value)
 		return err
 	case counterPrefix:
 		return decode("a limit's counter", e.Value, new(machine.Counter))

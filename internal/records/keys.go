@@ -13,9 +13,9 @@ import (
 const (
 	incompleteKey = "\x00incomplete" // set by ledger.Copy until its copy is whole
 
-	formatKey = "v" // the format's number
-	pauseKey  = "p" // every pause
-	auditKey  = "a" // how long the audit trail is kept, if anyone has said
+	formatKey   = "v" // the format's number
+	controlsKey = "p" // the Controls
+	auditKey    = "a" // how long the audit trail is kept, if anyone has said
 
 	recordPrefix  = "i" // id: the record
 	openPrefix    = "o" // wake time, id: a record that is unfinished, flagged or owed a notice

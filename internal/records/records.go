@@ -202,18 +202,18 @@ func (db *DB) LoadAll(ctx context.Context, ids []string) ([]machine.Record, erro
 	return rs, nil
 }
 
-// LoadWithPauses is Load and Pauses in one read.
-func (db *DB) LoadWithPauses(ctx context.Context, id string) (machine.Record, []ledger.Pause, error) {
-	entries, err := db.store.Get(ctx, recordKey(id), pauseKey)
+// LoadWithControls returns an intent's record and the controls, in one read.
+func (db *DB) LoadWithControls(ctx context.Context, id string) (machine.Record, Controls, error) {
+	entries, err := db.store.Get(ctx, recordKey(id), controlsKey)
 	if err != nil {
-		return machine.Record{}, nil, err
+		return machine.Record{}, Controls{}, err
 	}
 	r, err := decodeRecord(entries[0])
 	if err != nil {
-		return r, nil, err
+		return r, Controls{}, err
 	}
-	pauses, err := decodePauses(entries[1].Value)
-	return r, pauses, err
+	controls, err := decodeControls(entries[1].Value)
+	return r, controls, err
 }
 
 // Update is a record as it was loaded, and what a step made of it.

@@ -7,39 +7,44 @@ import (
 	"example.com/execlayer/ledger"
 )
 
-type pauseList struct {
+// Controls is what every write reads along with its record.
+type Controls struct {
 	Pauses []ledger.Pause `wire:"1"`
+	// Holding names the tools with key fields that have ever had an intent which
+	// could hold a call. Most have not, and their calls need not look for one.
+	Holding []string `wire:"2"`
 }
 
-func decodePauses(value []byte) ([]ledger.Pause, error) {
-	var list pauseList
+func decodeControls(value []byte) (Controls, error) {
 	if value == nil {
-		return nil, nil
+		return Controls{}, nil
 	}
-	err := decode("the list of pauses", value, &list)
-	return list.Pauses, err
+	var c Controls
+	err := decode("the list of pauses", value, &c)
+	return c, err
 }
 
 // Pauses returns the pauses in force.
 func (db *DB) Pauses(ctx context.Context) ([]ledger.Pause, error) {
-	got, err := db.store.Get(ctx, pauseKey)
+	got, err := db.store.Get(ctx, controlsKey)
 	if err != nil {
 		return nil, err
 	}
-	return decodePauses(got[0].Value)
+	c, err := decodeControls(got[0].Value)
+	return c.Pauses, err
 }
 
-// EditPauses replaces the pauses with what f makes of them. f may run more than once.
-func (db *DB) EditPauses(ctx context.Context, f func([]ledger.Pause) ([]ledger.Pause, error)) error {
-	return db.edit(ctx, pauseKey, func(value []byte) ([]byte, error) {
-		pauses, err := decodePauses(value)
+// EditControls stores what f makes of the controls. f may run more than once.
+func (db *DB) EditControls(ctx context.Context, f func(*Controls) error) error {
+	return db.edit(ctx, controlsKey, func(value []byte) ([]byte, error) {
+		c, err := decodeControls(value)
 		if err == nil {
-			pauses, err = f(pauses)
+			err = f(&c)
 		}
-		if err != nil || len(pauses) == 0 {
+		if err != nil || len(c.Pauses)+len(c.Holding) == 0 {
 			return nil, err
 		}
-		return wire.Marshal(&pauseList{pauses}), nil
+		return wire.Marshal(&c), nil
 	})
 }
 
