@@ -54,7 +54,7 @@ func (c *call) object(r *result) { c.objection, c.again = r, true }
 
 // find reads the call's intent, and answers unless the call would begin a round.
 func (c *call) find() *result {
-	c.l.backlog.save(c.proposal.ID)
+	c.l.backlog.save(c.ctx, c.proposal.ID)
 	stored, controls, err := c.l.db.LoadWithControls(c.ctx, c.proposal.ID)
 	if r := c.gone(); r != nil {
 		return r

@@ -56,8 +56,9 @@ func (f *flight) run() error {
 	claimed := f.rec
 	f.session.Sent++
 	in, err := f.l.sealer.openInput(&claimed)
-	if now := f.l.now(); err != nil || !now.Before(claimed.Lease) || !now.Before(claimed.Deadline) {
-		// The process was frozen, or the write was slow. Another may have taken over.
+	if now := f.l.now(); err != nil || now.Before(claimed.Latest) || !now.Before(claimed.Lease) || !now.Before(claimed.Deadline) {
+		// The process was frozen, or the write was slow, or the clock went back and
+		// cannot say. Another may have taken over.
 		return f.record(notSent(&claimed, "storing its claim took longer than the Lease or the Timeout allows"))
 	}
 	nested := &nest{l: f.l, claimed: &claimed}

@@ -93,20 +93,20 @@ func (b *backlog) endOf(r *machine.Record) (machine.Returned, bool) {
 
 // save tries to store what this process knows of an intent, before it acts on
 // less. What cannot be stored waits for the next flush.
-func (b *backlog) save(id string) { _ = b.saveEnds(id) }
+func (b *backlog) save(ctx context.Context, id string) { _ = b.saveEnds(ctx, id) }
 
-func (b *backlog) saveEnds(id string) error {
+func (b *backlog) saveEnds(ctx context.Context, id string) error {
 	b.mu.Lock()
 	ends := slices.Clone(b.ends[id])
 	b.mu.Unlock()
 	for _, u := range ends {
 		// Two goroutines may store one end; the second changes nothing that matters.
-		r, _, err := b.l.applyTo(context.Background(), id, u.end, machine.Session{Terms: &u.tool.terms, Caller: u.heardBy})
+		r, _, err := b.l.applyTo(ctx, id, u.end, machine.Session{Terms: &u.tool.terms, Caller: u.heardBy})
 		if err == nil && u.unsure && r.State == ledger.Failed && r.Serial == u.end.Claimed.Serial {
-			_, _, err = b.l.apply(context.Background(), r, machine.Missed{}, machine.Session{})
+			_, _, err = b.l.apply(ctx, r, machine.Missed{}, machine.Session{})
 		}
 		if err == nil && u.end.OK {
-			err = b.l.undoneLate(context.Background(), &r)
+			err = b.l.undoneLate(ctx, &r)
 		}
 		if err != nil && !errors.Is(err, ErrNotFound) {
 			return err
@@ -127,7 +127,7 @@ func (l *Layer) saveLate(id string) {
 		return
 	}
 	defer l.leave()
-	l.backlog.save(id)
+	l.backlog.save(context.Background(), id)
 }
 
 func (b *backlog) saveAllEnds() error {
@@ -136,7 +136,7 @@ func (b *backlog) saveAllEnds() error {
 	b.mu.Unlock()
 	var errs []error
 	for _, id := range ids {
-		if err := b.saveEnds(id); err != nil {
+		if err := b.saveEnds(context.Background(), id); err != nil {
 			if errs = append(errs, fmt.Errorf("the outcome of intent %s is not recorded: %w", id, err)); len(errs) == 3 {
 				break
 			}

@@ -85,7 +85,7 @@ func (f *flight) step(e machine.Event) error {
 
 // refresh reads the record again and steps it.
 func (f *flight) refresh() error {
-	f.l.backlog.save(f.id)
+	f.l.backlog.save(f.ctx, f.id)
 	r, err := f.l.reload(f.ctx, f.id)
 	if err != nil {
 		return err

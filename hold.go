@@ -47,7 +47,7 @@ func (c *call) hold() *result {
 func (c *call) heldBy(id string) *result {
 	var pace poller
 	for !c.l.flights.awaited(id) {
-		c.l.backlog.save(id)
+		c.l.backlog.save(c.ctx, id)
 		local := c.l.flights.first(id) != nil
 		stored, err := c.l.db.Load(c.ctx, id)
 		if r := c.gone(); r != nil {

@@ -33,7 +33,7 @@ func sees(a Actor, tenant string) bool { return a.Tenant == tenant || a.Tenant =
 
 // loadFor returns a record that a may see. Another tenant's looks like none.
 func (l *Layer) loadFor(ctx context.Context, a Actor, id string) (machine.Record, error) {
-	l.backlog.save(id)
+	l.backlog.save(ctx, id)
 	r, err := l.db.Load(ctx, id)
 	if err == nil && (!r.Exists() || !sees(a, r.Actor.Tenant)) {
 		return machine.Record{}, ErrNotFound

@@ -10,7 +10,7 @@ import (
 // attendTo does all that is due for one record.
 func (l *Layer) attendTo(id string) error {
 	ctx := scope{layer: l}.into(context.Background())
-	l.backlog.save(id)
+	l.backlog.save(ctx, id)
 	r, _, err := l.applyTo(ctx, id, machine.Swept{}, machine.Session{})
 	if at := r.Timers().Work; err == nil && !at.IsZero() && !at.After(l.now()) {
 		if r.Tool == machine.TransactionTool {

@@ -186,6 +186,9 @@ func (w *worker) dispatch(ctx context.Context, p *pass, asked bool) {
 		if fail(err); err != nil || !l.canHelp(s, now) {
 			continue
 		}
+		if ctx.Err() != nil {
+			return
+		}
 		select {
 		case w.slots <- struct{}{}:
 		case <-ctx.Done():

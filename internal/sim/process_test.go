@@ -140,14 +140,17 @@ func (p *process) Now() time.Time {
 
 func (p *process) Sleep(ctx context.Context, d time.Duration) error {
 	select {
-	case <-time.After(d):
+	case <-time.After(d + p.w.dice(p.name, "sleep", d.String()).upTo(10*time.Microsecond)):
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (p *process) AfterFunc(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop }
+// AfterFunc runs a little late, so that no two timers fall on one instant and race.
+func (p *process) AfterFunc(d time.Duration, f func()) func() bool {
+	return time.AfterFunc(d+p.w.dice(p.name, d.String()).upTo(10*time.Microsecond), f).Stop
+}
 
 type callerKey struct{}
 
