@@ -110,6 +110,8 @@ func (l *Layer) uncheckedEdit(r *machine.Record, edited json.RawMessage) (*machi
 // MarkSucceeded records outside word that an intent's effect happened, with its
 // output if that is known. It suits webhooks too: it is never [ErrStale] within
 // a round, and a repeat returns nil. If the intent had failed, it is flagged.
+// A webhook finds its record by [ledger.Query.IdempotencyKey]; if that key is an
+// earlier round's, the error is ErrStale.
 //
 // On a transaction that was left open, it commits.
 func (l *Layer) MarkSucceeded(ctx context.Context, seen ledger.Ref, output json.RawMessage, note string) error {

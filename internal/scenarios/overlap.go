@@ -21,7 +21,7 @@ func overlap(t *testing.T, open opener) {
 	group(t, open, "overlap",
 		middlewareCannotRenameANestedWrite, parallelPutsAllSucceed, oldRoundsKeyCannotSettleTheNext,
 		joinedErrorsThatDisagreeAreUnknown, lateErrorLeavesASuccessHeard, nilPointerErrorFromAHookDenies,
-		foundEffectIsReportedThoughItsWriteIsInDoubt,
+		foundEffectIsReportedThoughItsWriteIsInDoubt, claimIsVoidIfTheClockWentBackMeanwhile,
 	)
 }
 
@@ -143,4 +143,19 @@ func foundEffectIsReportedThoughItsWriteIsInDoubt(_ *testing.T, w *world) {
 	w.bank.Script(execlayertest.LoseReply)
 	a.refund("1", execlayer.Succeeded, order7)
 	w.effects(1)
+}
+
+// The owner cannot tell that it was frozen past its lease, and that a person has failed the intent.
+func claimIsVoidIfTheClockWentBackMeanwhile(t *testing.T, w *world) {
+	var a *app
+	other := w.start()
+	a = w.startWith(execlayer.Config{NoWorker: true, OnEvent: func(e ledger.Event) {
+		if e.Kind == ledger.EventSent {
+			w.clock.Advance(time.Hour)
+			require.NoError(t, other.markFailed(e.IntentID))
+			w.clock.Set(e.Time.Add(-time.Hour))
+		}
+	}}, wrap(w.refunds()))
+	a.refund("1", execlayer.Failed, order7)
+	w.requests(0)
 }
