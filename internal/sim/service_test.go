@@ -102,8 +102,8 @@ func (p *process) send(ctx context.Context, k kind, o order, undo bool) (receipt
 	s.mu.Unlock()
 
 	overruns := d.fault(w.faults.overrun)
-	if overruns && w.faults.calm() && d.IntN(2) == 0 {
-		time.Sleep(d.upTo(5 * timeout)) // only its lease keeps others away
+	if overruns && w.faults.calm() && d.IntN(2) == 0 && !k.dedupes {
+		time.Sleep(d.upTo(5 * timeout)) // its lease keeps others away, but could not keep a key alive
 	} else if p.Sleep(ctx, d.upTo([]time.Duration{time.Millisecond, timeout}[d.IntN(2)])) != nil {
 		return receipt{}, ctx.Err()
 	}
