@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"testing"
 
@@ -51,8 +52,17 @@ func run[T any](b *browser, action chromedp.Action[T]) T {
 	ctx, cancel := context.WithTimeout(b.ctx, patience)
 	defer cancel()
 	result, err := chromedp.Run(ctx, action)
+	for staleNode(err) && ctx.Err() == nil {
+		result, err = chromedp.Run(ctx, action)
+	}
 	require.NoError(b.t, err)
 	return result
+}
+
+// staleNode reports whether an action did nothing because the browser renumbered
+// the page's nodes, as it does while a load ends, between finding one and using it.
+func staleNode(err error) bool {
+	return err != nil && strings.Contains(strings.ToLower(err.Error()), "node with given id")
 }
 
 // load does what leads to a new page, and returns that page's status.
@@ -61,6 +71,9 @@ func (b *browser) load(action chromedp.Action[chromedp.Void]) int {
 	ctx, cancel := context.WithTimeout(b.ctx, patience)
 	defer cancel()
 	resp, err := chromedp.RunResponse(ctx, action)
+	for staleNode(err) && ctx.Err() == nil {
+		resp, err = chromedp.RunResponse(ctx, action)
+	}
 	require.NoError(b.t, err)
 	return int(resp.Status)
 }
