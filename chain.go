@@ -148,14 +148,19 @@ func (l *Layer) serve(ctx context.Context, raw Call) Reply {
 	return res.Reply
 }
 
+// called is what the audit trail says of any answer to a caller, whose ids may not have been checked.
+func (l *Layer) called(s *scope, tool string, res *result) ledger.Event {
+	return ledger.Event{
+		Time: l.now(), Kind: ledger.EventCalled, Tool: tool, IntentID: res.IntentID, Status: string(res.Status),
+		Tenant: machine.Clip(s.actor.Tenant, maxName), Actor: machine.Clip(s.actor.ID, maxName),
+		RequestID: machine.Clip(s.request.ID, maxName),
+	}
+}
+
 // event is the call's entry in the audit trail.
 func (c *call) event(res *result) ledger.Event {
-	e := ledger.Event{
-		Time: c.l.now(), Kind: ledger.EventCalled, Tool: c.raw.Tool, IntentID: res.IntentID,
-		Tenant: machine.Clip(c.actor.Tenant, maxName), Actor: machine.Clip(c.actor.ID, maxName),
-		RequestID: machine.Clip(c.request.ID, maxName), Rule: c.decision.Rule,
-		Status: string(res.Status), Replayed: res.Replayed,
-	}
+	e := c.l.called(&c.scope, c.raw.Tool, res)
+	e.Rule, e.Replayed = c.decision.Rule, res.Replayed
 	recorded := res.IntentID != "" && res.Status != Conflict && res.Status != Held
 	if recorded {
 		return e

@@ -26,7 +26,7 @@ type flight struct {
 	rec        machine.Record
 	act        machine.Action
 	authorized context.Context // in which the attempt being claimed was authorized
-	own        *output         // of its successful attempt or lookup
+	own        *output         // of its successful attempt
 	cause      error           // of its last failure
 	trouble    error           // why the ledger stopped it
 	proven     bool            // rec is a success that the last write may not have stored

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
 )
 
@@ -19,11 +18,9 @@ func (l *Layer) Outcome(ctx context.Context, id string) Reply {
 	}
 	defer l.leave()
 	tool, res := l.outcome(s.inside(l).into(ctx), s, id)
-	l.emit(ledger.Event{
-		Time: l.now(), Kind: ledger.EventCalled, Tool: tool, IntentID: res.IntentID, Status: string(res.Status),
-		Tenant: machine.Clip(s.actor.Tenant, maxName), Actor: machine.Clip(s.actor.ID, maxName),
-		RequestID: machine.Clip(s.request.ID, maxName), Detail: "asked for the outcome",
-	})
+	e := l.called(&s, tool, res)
+	e.Detail = "asked for the outcome"
+	l.emit(e)
 	return res.Reply
 }
 
