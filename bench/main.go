@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"example.com/execlayer/internal/pgtest"
+	"example.com/execlayer/internal/testkit/pgtest"
 )
 
 var (

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/seam"
-	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
 
@@ -54,23 +54,23 @@ type form struct {
 }
 
 type button struct {
-	Action             story.Action
+	Action             display.Action
 	Label, Consequence string
 	Primary            bool
 }
 
 func newForm(r ledger.Record, args string, t typed) form {
-	actions := story.Actions(r)
-	f := form{Ref: r.Ref(), Spare: t, HasOutput: slices.Contains(actions, story.Happened) && !story.IsTransaction(r)}
+	actions := display.Actions(r)
+	f := form{Ref: r.Ref(), Spare: t, HasOutput: slices.Contains(actions, display.Happened) && !display.IsTransaction(r)}
 	for _, a := range actions {
 		// The page does not lean towards either answer to "did it happen?".
-		f.Buttons = append(f.Buttons, button{a, a.Label(r), a.Consequence(r), a == story.Approve || a == story.Submit})
+		f.Buttons = append(f.Buttons, button{a, a.Label(r), a.Consequence(r), a == display.Approve || a == display.Submit})
 		f.Fields.Note, f.Spare.Note = t.Note, ""
 	}
 	if f.HasOutput {
 		f.Fields.Output, f.Spare.Output = t.Output, ""
 	}
-	if slices.Contains(actions, story.Submit) {
+	if slices.Contains(actions, display.Submit) {
 		if f.TooLarge = len(args) > maxEditable; !f.TooLarge {
 			f.Unedited, f.Fields.Args = digest(args), args
 			if t.Edited {
@@ -100,7 +100,7 @@ func (h *handler) act(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return problem{http.StatusBadRequest, "That form names no intent", "Your action was not taken. Use the form on the intent's page."}
 	}
-	refused := h.carryOut(r.Context(), id, seen, story.Action(r.PostForm.Get("action")), t)
+	refused := h.carryOut(r.Context(), id, seen, display.Action(r.PostForm.Get("action")), t)
 	if refused == nil {
 		// Not http.Redirect, which would resolve this against a path that may have been stripped.
 		w.Header().Set("Location", "?intent="+id+"&done")
@@ -120,37 +120,37 @@ func (h *handler) act(w http.ResponseWriter, r *http.Request) error {
 }
 
 // review is the action of a person who only wants to see what has changed, and keep what they typed.
-const review story.Action = "review"
+const review display.Action = "review"
 
-func (h *handler) carryOut(ctx context.Context, id string, seen ledger.Ref, action story.Action, t typed) error {
+func (h *handler) carryOut(ctx context.Context, id string, seen ledger.Ref, action display.Action, t typed) error {
 	// The layer checks the Ref too, but not for MarkSucceeded, which has to suit webhooks.
 	switch rec, err := h.layer.Get(ctx, id); {
 	case err != nil:
 		return err
 	case rec.Ref() != seen, action == review:
 		return changed()
-	case !slices.Contains(story.Actions(rec), action):
+	case !slices.Contains(display.Actions(rec), action):
 		return problem{http.StatusConflict, "That does not apply to it now", "Your action was not taken. Here it is as it stands."}
 	case machine.Brief(t.Note) != t.Note:
 		return problem{http.StatusUnprocessableEntity, "That note cannot be stored whole",
 			"Your action was not taken. Shorten it to 1,024 bytes of text."}
 	}
 	switch action {
-	case story.Approve:
+	case display.Approve:
 		return h.layer.Approve(ctx, seen, t.Note)
-	case story.Reject:
+	case display.Reject:
 		return h.layer.Reject(ctx, seen, t.Note)
-	case story.Submit:
+	case display.Submit:
 		var edited json.RawMessage
 		if t.Edited {
 			edited = append(json.RawMessage{}, t.Args...) // not nil even if empty: nil means unedited
 		}
 		return h.layer.Submit(context.WithValue(ctx, seam.NoteKey{}, t.Note), seen, edited)
-	case story.Happened:
+	case display.Happened:
 		return h.layer.MarkSucceeded(ctx, seen, json.RawMessage(t.Output), t.Note)
-	case story.DidNotHappen:
+	case display.DidNotHappen:
 		return h.layer.MarkFailed(ctx, seen, t.Note)
-	case story.Clear:
+	case display.Clear:
 		return h.layer.ClearFlag(ctx, seen, t.Note)
 	}
 	return errors.ErrUnsupported

@@ -3,7 +3,7 @@ package console
 import (
 	"net/http"
 
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -13,7 +13,7 @@ const pageRows = 50
 // queue is the records that need a person for one kind of reason.
 type queue struct {
 	ID, Title, Hint string
-	Tone            story.Tone
+	Tone            display.Tone
 	Count           int
 	Rows            []row // the oldest
 }
@@ -30,16 +30,16 @@ func (h *handler) showInbox(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	unknown := &queue{ID: "unknown", Title: "Unknown", Tone: story.Doubt, Hint: "These may have happened. Check the service, and record what you find."}
-	flags := &queue{ID: "flags", Title: "Flagged", Tone: story.Doubt, Hint: "These are overdue, or did not end cleanly."}
-	approvals := &queue{ID: "approvals", Title: "Approvals", Tone: story.Waiting, Hint: "Nothing is sent until someone agrees."}
-	drafts := &queue{ID: "drafts", Title: "Drafts", Tone: story.Waiting, Hint: "Nothing is sent until someone submits them."}
+	unknown := &queue{ID: "unknown", Title: "Unknown", Tone: display.Doubt, Hint: "These may have happened. Check the service, and record what you find."}
+	flags := &queue{ID: "flags", Title: "Flagged", Tone: display.Doubt, Hint: "These are overdue, or did not end cleanly."}
+	approvals := &queue{ID: "approvals", Title: "Approvals", Tone: display.Waiting, Hint: "Nothing is sent until someone agrees."}
+	drafts := &queue{ID: "drafts", Title: "Drafts", Tone: display.Waiting, Hint: "Nothing is sent until someone submits them."}
 	page := inboxPage{frame: f, Queues: []*queue{unknown, flags, approvals, drafts}}
 
 	page.Reach, err = h.walk(r.Context(), ledger.Query{NeedsPerson: true}, h.search, func(rec ledger.Record) bool {
 		q := approvals
 		switch {
-		case rec.State == ledger.Unknown && !story.IsTransaction(rec):
+		case rec.State == ledger.Unknown && !display.IsTransaction(rec):
 			q = unknown
 		case rec.Flag != "":
 			q = flags

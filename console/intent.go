@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
 
@@ -21,7 +21,7 @@ type intentPage struct {
 	Version string
 	Row     row
 	State   string // if a flag has taken its place in Row
-	Advice  story.Advice
+	Advice  display.Advice
 	Done    string   // what the person has just done
 	Problem *problem // or why they could not
 	Form    form
@@ -68,7 +68,7 @@ func (h *handler) showIntent(w http.ResponseWriter, r *http.Request) error {
 	// The words come from the history, so no link can make the page claim what did not happen.
 	for _, e := range rec.History {
 		if q.Has("done") && e.Actor == page.Actor.ID && e.Kind != ledger.EventTold {
-			page.Done = story.Headline(e) + "."
+			page.Done = display.Headline(e) + "."
 		}
 	}
 	return h.render(w, http.StatusOK, "intent", page)
@@ -76,7 +76,7 @@ func (h *handler) showIntent(w http.ResponseWriter, r *http.Request) error {
 
 func (h *handler) intentPage(r *http.Request, rec ledger.Record, t typed) (*intentPage, error) {
 	ctx := r.Context()
-	f, err := h.frame(r, "", toolName(rec)+" "+story.ShortID(rec.ID))
+	f, err := h.frame(r, "", toolName(rec)+" "+display.ShortID(rec.ID))
 	if err != nil {
 		return nil, err
 	}
@@ -85,12 +85,12 @@ func (h *handler) intentPage(r *http.Request, rec ledger.Record, t typed) (*inte
 			p.Tenant != "" && p.Tenant != rec.Actor.Tenant
 	})
 	page := &intentPage{
-		frame: f, Record: rec, Version: version(rec), Row: h.row(ctx, rec), Advice: story.Advise(rec),
-		Args: story.JSON(rec.Args), Output: story.JSON(rec.Output), Evidence: evidence(rec),
+		frame: f, Record: rec, Version: version(rec), Row: h.row(ctx, rec), Advice: display.Advise(rec),
+		Args: display.JSON(rec.Args), Output: display.JSON(rec.Output), Evidence: evidence(rec),
 	}
 	page.Form = newForm(rec, page.Args, t)
-	if rec.Flag != "" && string(rec.Flag) != string(rec.State) && !story.IsTransaction(rec) {
-		page.State = capital(story.Words(rec.State))
+	if rec.Flag != "" && string(rec.Flag) != string(rec.State) && !display.IsTransaction(rec) {
+		page.State = capital(display.Words(rec.State))
 	}
 	if page.Timeline, err = h.timeline(ctx, rec); err != nil {
 		return nil, err
@@ -113,7 +113,7 @@ func evidence(r ledger.Record) []fact {
 		{"Remote ID", r.RemoteID, true},
 		{"Round", fmt.Sprint(r.Round), false},
 		{"Attempts", fmt.Sprint(r.Attempts), false},
-		{"Caller last told", story.Words(r.Told), false},
+		{"Caller last told", display.Words(r.Told), false},
 		{"Requester", r.Actor.ID, false},
 		{"Roles", strings.Join(r.Actor.Roles, ", "), false},
 		{"Tenant", r.Actor.Tenant, false},
@@ -152,7 +152,7 @@ func (h *handler) transactionOf(ctx context.Context, r ledger.Record) (kin, erro
 		}
 		return member, err
 	}
-	if !story.IsTransaction(r) && r.Transaction != "" {
+	if !display.IsTransaction(r) && r.Transaction != "" {
 		k.Title = "Its transaction"
 		var err error
 		if txn, err = add(r.Transaction); err != nil {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
 
@@ -56,37 +56,37 @@ type row struct {
 	ID, Tool, Summary string
 	Actor, Tenant     string
 	Status            string
-	Tone              story.Tone
+	Tone              display.Tone
 	Updated           time.Time
 	Ago               string
 }
 
 func (h *handler) row(ctx context.Context, r ledger.Record) row {
 	v := row{
-		ID: r.ID, Tool: toolName(r), Summary: story.Brief(r.Args, 160), Actor: story.Line(r.Actor.ID),
-		Status: capital(story.Words(r.State)), Tone: story.Advise(r).Tone, Updated: r.Updated, Ago: story.Ago(r.Updated, h.now()),
+		ID: r.ID, Tool: toolName(r), Summary: display.Brief(r.Args, 160), Actor: display.Line(r.Actor.ID),
+		Status: capital(display.Words(r.State)), Tone: display.Advise(r).Tone, Updated: r.Updated, Ago: display.Ago(r.Updated, h.now()),
 	}
 	if r.Flag != "" {
-		v.Status = capital(story.Words(r.Flag))
+		v.Status = capital(display.Words(r.Flag))
 	}
 	if execlayer.ActorFrom(ctx).Tenant == "" {
-		v.Tenant = story.Line(r.Actor.Tenant)
+		v.Tenant = display.Line(r.Actor.Tenant)
 	}
 	switch {
 	case r.Erased:
 		v.Summary = "erased by retention"
-	case story.IsTransaction(r):
-		v.Summary = story.Clip(story.Line(r.RequestID), 160)
+	case display.IsTransaction(r):
+		v.Summary = display.Clip(display.Line(r.RequestID), 160)
 	}
 	return v
 }
 
 func toolName(r ledger.Record) string {
-	if story.IsTransaction(r) {
+	if display.IsTransaction(r) {
 		return "Transaction"
 	}
 	if tool, ok := strings.CutPrefix(r.Tool, machine.UndoPrefix); ok {
-		return "Undo of " + story.Line(tool)
+		return "Undo of " + display.Line(tool)
 	}
-	return story.Line(r.Tool)
+	return display.Line(r.Tool)
 }

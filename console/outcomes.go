@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -30,14 +30,14 @@ type outcomesPage struct {
 	Spans []option
 	Asked string // the label of the span asked for
 	Shown string // and of the one counted, if any could be
-	Total story.Counts
+	Total display.Counts
 	Tools []toolCounts
 	Chart chart
 }
 
 type toolCounts struct {
 	Tool string
-	story.Counts
+	display.Counts
 }
 
 func (h *handler) showOutcomes(w http.ResponseWriter, r *http.Request) error {
@@ -70,11 +70,11 @@ func (h *handler) showOutcomes(w http.ResponseWriter, r *http.Request) error {
 }
 
 // count returns the tally of the last length of time, or nil if that would take too long.
-func (h *handler) count(ctx context.Context, length time.Duration) (*story.Tally, error) {
+func (h *handler) count(ctx context.Context, length time.Duration) (*display.Tally, error) {
 	timed, cancel := context.WithTimeout(ctx, h.search.time)
 	defer cancel()
 	end := h.now().Add(time.Nanosecond)
-	tally, err := story.Count(timed, h.layer, ledger.AuditQuery{After: end.Add(-length), Before: end})
+	tally, err := display.Count(timed, h.layer, ledger.AuditQuery{After: end.Add(-length), Before: end})
 	if err != nil && outOfTime(ctx, timed) {
 		return nil, nil
 	}
@@ -82,13 +82,13 @@ func (h *handler) count(ctx context.Context, length time.Duration) (*story.Tally
 }
 
 // busiest returns the tools with the most calls. A model can invent any number of names.
-func busiest(t *story.Tally) []toolCounts {
+func busiest(t *display.Tally) []toolCounts {
 	names := slices.SortedFunc(maps.Keys(t.Tools), func(a, b string) int {
 		return cmp.Or(cmp.Compare(t.Tools[b].Calls, t.Tools[a].Calls), cmp.Compare(a, b))
 	})
 	var tools []toolCounts
 	for _, name := range names[:min(len(names), pageRows)] {
-		tools = append(tools, toolCounts{story.Clip(story.Line(name), 64), *t.Tools[name]})
+		tools = append(tools, toolCounts{display.Clip(display.Line(name), 64), *t.Tools[name]})
 	}
 	return tools
 }
@@ -117,7 +117,7 @@ type tick struct {
 	Label string
 }
 
-func draw(t *story.Tally) chart {
+func draw(t *display.Tally) chart {
 	most := 0
 	for _, b := range t.Buckets {
 		most = max(most, b.Outcomes()+b.Prevented)

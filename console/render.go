@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -65,9 +65,9 @@ func parsePages(assets map[string]asset) (*template.Template, error) {
 	member := regexp.MustCompile(`^( *)("(?:[^"\\]|\\.)*": )?(.*)$`)
 	return template.New("").Funcs(template.FuncMap{
 		"asset":  func(name string) string { return addresses[name] },
-		"line":   story.Line,
-		"text":   story.Text,
-		"short":  story.ShortID,
+		"line":   display.Line,
+		"text":   display.Text,
+		"short":  display.ShortID,
 		"number": number,
 		"stamp":  stamp,
 		"code":   func(doc string) []codeLine { return codeLines(member, doc) },
@@ -151,7 +151,7 @@ func (h *handler) explain(r *http.Request, err error) problem {
 	case errors.Is(err, execlayer.ErrRunning):
 		return problem{http.StatusConflict, "It is too early to tell", reason(err, execlayer.ErrRunning)}
 	case execlayer.StatusOf(err) == execlayer.Invalid:
-		return problem{http.StatusUnprocessableEntity, "That was not accepted", story.Line(err.Error())}
+		return problem{http.StatusUnprocessableEntity, "That was not accepted", display.Line(err.Error())}
 	case errors.Is(err, execlayer.ErrClosed):
 		return problem{http.StatusServiceUnavailable, "The application is shutting down", "Try again once it is back."}
 	}
@@ -164,7 +164,7 @@ func (h *handler) explain(r *http.Request, err error) problem {
 
 // reason returns what err adds to the error that it wraps, as a sentence.
 func reason(err, wrapped error) string {
-	s := story.Line(strings.TrimPrefix(err.Error(), wrapped.Error()+": "))
+	s := display.Line(strings.TrimPrefix(err.Error(), wrapped.Error()+": "))
 	return capital(strings.TrimSuffix(s, ".")) + "."
 }
 

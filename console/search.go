@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -47,7 +47,7 @@ func (h *handler) showSearch(w http.ResponseWriter, r *http.Request) error {
 	for _, s := range []ledger.State{ledger.Succeeded, ledger.Failed, ledger.Unknown, ledger.AwaitingApproval,
 		ledger.Draft, ledger.Due, ledger.Running, ledger.Rejected, ledger.Undone} {
 		chosen := form.Get("state") == string(s)
-		page.States = append(page.States, option{string(s), capital(story.Words(s)), chosen})
+		page.States = append(page.States, option{string(s), capital(display.Words(s)), chosen})
 		if chosen {
 			q.States = []ledger.State{s}
 		}
@@ -85,7 +85,7 @@ func (h *handler) find(ctx context.Context, page *searchPage, q ledger.Query, fi
 		open, byKey, byID := q, q, q
 		open.NeedsPerson, byKey.IdempotencyKey, byID.IDPrefix = true, strings.ToLower(page.Query), page.Query
 		indexed = []ledger.Query{open}
-		if len(page.Query) >= 8 { // as story.Match has it
+		if len(page.Query) >= 8 { // as display.Match has it
 			indexed = append(indexed, byKey, byID)
 		}
 	}
@@ -97,7 +97,7 @@ func (h *handler) find(ctx context.Context, page *searchPage, q ledger.Query, fi
 			q.States = nil
 		}
 		return h.walk(ctx, q, h.search, func(r ledger.Record) bool {
-			if (states == nil || r.State == states[0]) && (q.IdempotencyKey != "" || story.Match(r, page.Query)) {
+			if (states == nil || r.State == states[0]) && (q.IdempotencyKey != "" || display.Match(r, page.Query)) {
 				if found++; !listed[r.ID] {
 					listed[r.ID] = true
 					page.Rows = append(page.Rows, h.row(ctx, r))

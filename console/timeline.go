@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -26,7 +26,7 @@ type entry struct {
 	Day              string // set where it changes
 	Headline, Detail string
 	Args             string // those that it replaced or refused
-	Tone             story.Tone
+	Tone             display.Tone
 	Wire             string // the picture of what passed between the layer and the service
 	Tag              string
 	InDoubt          bool // nobody could tell, after it, whether the effect had happened
@@ -63,7 +63,7 @@ func historyOf(r ledger.Record) timeline {
 			v.Omitted = r.Omitted
 		}
 		switch {
-		case story.IsTransaction(r): // whose Unknown means that effects were left behind
+		case display.IsTransaction(r): // whose Unknown means that effects were left behind
 		case doubt.IsZero() && e.State == ledger.Unknown:
 			doubt = e.Time
 		case !doubt.IsZero() && e.State != ledger.Unknown && e.State != ledger.Running:
@@ -101,7 +101,7 @@ func (t *timeline) addRepeat(e ledger.Event) {
 }
 
 func newEntry(e ledger.Event) entry {
-	v := entry{Time: e.Time.UTC(), Headline: story.Headline(e), Detail: story.Detail(e), Args: story.JSON(e.Args), Tone: story.EventTone(e)}
+	v := entry{Time: e.Time.UTC(), Headline: display.Headline(e), Detail: display.Detail(e), Args: display.JSON(e.Args), Tone: display.EventTone(e)}
 	switch e.Kind {
 	case ledger.EventSent:
 		v.Wire = "out"

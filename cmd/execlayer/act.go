@@ -10,15 +10,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/records"
-	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
 
 // deed is one of a person's actions on a record, from the flags to the result.
 type deed struct {
-	action story.Action
+	action display.Action
 	past   string // how the result begins: "Approved"
 
 	// prepare, if set, reads further input once the record is known. It returns
@@ -46,7 +46,7 @@ func (d *deed) command(a *app, cmd *cobra.Command) *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&d.yes, "yes", "y", false, "do not ask")
 	cmd.Flags().StringVarP(&d.note, "note", "m", "", "keep this `TEXT` in the history: what you checked, or why")
-	if d.action == story.Approve || d.action == story.Submit {
+	if d.action == display.Approve || d.action == display.Submit {
 		cmd.Flags().DurationVar(&d.wait, "wait", 3*time.Second, "wait this `LONG` for the application to run it")
 	}
 	return cmd
@@ -61,7 +61,7 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 		return err
 	}
 	if !d.action.Applies(r) {
-		return fail(exitStale, "nothing was changed: that does not apply to %s, which is %s%s", story.ShortID(r.ID), stateAndFlag(r), instead(r))
+		return fail(exitStale, "nothing was changed: that does not apply to %s, which is %s%s", display.ShortID(r.ID), stateAndFlag(r), instead(r))
 	}
 	details := func(s *screen) { s.payload("Arguments", r.Args) }
 	if d.prepare != nil {
@@ -88,7 +88,7 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 	case errors.Is(err, execlayer.ErrStale) && readErr == nil && now.Ref() != r.Ref():
 		return changed(now)
 	case errors.Is(err, execlayer.ErrForbidden) && len(actor.Roles) == 0 && r.Approval != nil && len(r.Approval.Roles) > 0:
-		return fmt.Errorf("%w (you are %s, with no --role)", err, story.Line(actor.ID))
+		return fmt.Errorf("%w (you are %s, with no --role)", err, display.Line(actor.ID))
 	case err != nil:
 		return err
 	case readErr != nil:
@@ -99,7 +99,7 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 
 // checkName refuses a name that led to r but may have meant something else.
 func (d *deed) checkName(name string, r ledger.Record) error {
-	id := story.ShortID(r.ID)
+	id := display.ShortID(r.ID)
 	switch lower := strings.ToLower(name); {
 	case strings.Contains(name, "."):
 		if ledger.Ref(name) != r.Ref() {
@@ -137,13 +137,13 @@ func termsOf(ctx context.Context, s store, id string) (machine.Terms, error) {
 }
 
 func changed(now ledger.Record) error {
-	id := story.ShortID(now.ID)
+	id := display.ShortID(now.ID)
 	return fail(exitStale, "nothing was done: %s has changed since you saw it, and is now %s\n  execlayer show %s", id, stateAndFlag(now), id)
 }
 
 // instead lists the commands that do apply to r.
 func instead(r ledger.Record) (lines string) {
-	for _, action := range story.Actions(r) {
+	for _, action := range display.Actions(r) {
 		lines += "\n  " + commandFor(action, r)
 	}
 	return lines
@@ -166,13 +166,13 @@ func (d *deed) preview(s *screen, r ledger.Record, steps []ledger.Record, detail
 	if r.Round > 1 {
 		s.field("Round", fmt.Sprintf("%d; this does not apply to the earlier ones", r.Round))
 	}
-	if story.IsTransaction(r) {
+	if display.IsTransaction(r) {
 		s.field("Transaction", r.RequestID)
 	}
 	s.steps(steps)
 	details(s)
 	fmt.Fprintln(s)
-	s.hang("", "", story.Advise(r).Why)
+	s.hang("", "", display.Advise(r).Why)
 	fmt.Fprintln(s)
 	s.hang("If you go ahead: ", bold, d.action.Consequence(r))
 }
@@ -205,20 +205,20 @@ func pauseFor(ctx context.Context, d time.Duration) bool {
 }
 
 func (d *deed) conclude(a *app, r ledger.Record) error {
-	id := story.ShortID(r.ID)
+	id := display.ShortID(r.ID)
 	if r.State == ledger.Draft {
-		return fail(exitUsage, "the application did not take the submission, and %s is the same draft again: %s", id, story.Line(r.Reason))
+		return fail(exitUsage, "the application did not take the submission, and %s is the same draft again: %s", id, display.Line(r.Reason))
 	}
-	advice := story.Advise(r)
+	advice := display.Advise(r)
 	return a.result(viewOf(r), func(s *screen) {
 		fmt.Fprintf(s, "%s. %s is now %s.\n", d.past, id, s.paint(toned(advice.Tone), stateAndFlag(r)))
 		switch {
 		case r.State == ledger.Due && r.Attempts == 0 && r.Reason == "" && d.wait > 0:
 			s.hang("", "", "No application has taken it up yet. It runs when one that has this tool is running.")
-		case !r.State.Settled() || r.Flag != "" || r.State == ledger.Failed && d.action != story.DidNotHappen:
+		case !r.State.Settled() || r.Flag != "" || r.State == ledger.Failed && d.action != display.DidNotHappen:
 			s.hang("", "", advice.Why)
 		}
 		s.field("Remote ID", r.RemoteID)
-		s.field("Output", story.Clip(story.CompactJSON(r.Output), 300))
+		s.field("Output", display.Clip(display.CompactJSON(r.Output), 300))
 	})
 }

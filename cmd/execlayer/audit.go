@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -69,15 +69,15 @@ func (a *app) audit(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery
 }
 
 func (s *screen) event(e ledger.Event, named bool) {
-	lead, text := e.Time.UTC().Format(time.DateTime)+"Z  ", story.Sentence(e)
+	lead, text := e.Time.UTC().Format(time.DateTime)+"Z  ", display.Sentence(e)
 	if named {
-		lead += fmt.Sprintf("%-8s  ", cmp.Or(story.ShortID(e.IntentID), "-"))
+		lead += fmt.Sprintf("%-8s  ", cmp.Or(display.ShortID(e.IntentID), "-"))
 		if e.Tool != "" {
-			text = story.Line(e.Tool) + ": " + text
+			text = display.Line(e.Tool) + ": " + text
 		}
 	}
 	if e.Args != nil {
-		text += " [" + story.Brief(e.Args, 200) + "]"
+		text += " [" + display.Brief(e.Args, 200) + "]"
 	}
-	s.hang(lead, toned(story.EventTone(e)), text)
+	s.hang(lead, toned(display.EventTone(e)), text)
 }

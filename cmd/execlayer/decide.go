@@ -8,14 +8,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/params"
-	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
 
 func approveCommand(a *app) *cobra.Command {
-	d := &deed{action: story.Approve, past: "Approved"}
+	d := &deed{action: display.Approve, past: "Approved"}
 	d.do = func(ctx context.Context, l *execlayer.Layer, seen ledger.Ref) error {
 		return l.Approve(ctx, seen, d.note)
 	}
@@ -30,7 +30,7 @@ The requester cannot approve. If the rule names roles, give yours with --role.`,
 }
 
 func rejectCommand(a *app) *cobra.Command {
-	d := &deed{action: story.Reject, past: "Rejected"}
+	d := &deed{action: display.Reject, past: "Rejected"}
 	d.do = func(ctx context.Context, l *execlayer.Layer, seen ledger.Ref) error {
 		return l.Reject(ctx, seen, d.note)
 	}
@@ -43,7 +43,7 @@ func rejectCommand(a *app) *cobra.Command {
 }
 
 func clearCommand(a *app) *cobra.Command {
-	d := &deed{action: story.Clear, past: "Cleared"}
+	d := &deed{action: display.Clear, past: "Cleared"}
 	d.do = func(ctx context.Context, l *execlayer.Layer, seen ledger.Ref) error {
 		return l.ClearFlag(ctx, seen, d.note)
 	}
@@ -60,7 +60,7 @@ func resolveCommand(a *app) *cobra.Command {
 	var happened, didNot bool
 	var source string
 	var output json.RawMessage
-	d := &deed{action: story.Happened, past: "Recorded"}
+	d := &deed{action: display.Happened, past: "Recorded"}
 	cmd := d.command(a, &cobra.Command{
 		Use:   "resolve ID",
 		Short: "Record whether an unknown call happened",
@@ -81,7 +81,7 @@ On a rollback that is overdue or left effects behind, --did-not-happen says that
 			case didNot && hasOutput:
 				return usageError(errors.New("--output goes with --happened: what did not happen has no output"))
 			case didNot:
-				d.action = story.DidNotHappen
+				d.action = display.DidNotHappen
 			case hasOutput:
 				output, err = a.readJSON("output", source, params.MaxOutput)
 			}
@@ -90,7 +90,7 @@ On a rollback that is overdue or left effects behind, --did-not-happen says that
 	})
 	d.prepare = func(_ context.Context, r ledger.Record, terms machine.Terms) (func(*screen), error) {
 		shown, secrets := params.Mask(output, terms.SecretOutput)
-		if output != nil && story.IsTransaction(r) {
+		if output != nil && display.IsTransaction(r) {
 			return nil, fail(exitUsage, "a transaction has no output; leave --output out")
 		}
 		return func(s *screen) {
@@ -104,7 +104,7 @@ On a rollback that is overdue or left effects behind, --did-not-happen says that
 		}
 		return l.MarkSucceeded(ctx, seen, output, d.note)
 	}
-	cmd.ValidArgsFunction = a.completeID(story.Happened, story.DidNotHappen)
+	cmd.ValidArgsFunction = a.completeID(display.Happened, display.DidNotHappen)
 	cmd.Flags().BoolVar(&happened, "happened", false, "the effect is there")
 	cmd.Flags().BoolVar(&didNot, "did-not-happen", false, "the effect is not there, and cannot still arrive")
 	cmd.Flags().StringVar(&source, "output", "", "the tool's output: a JSON `FILE`, - for standard input, or '{...}'")

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -90,7 +90,7 @@ func (a *app) report(err error) int {
 			Code  int    `json:"code"`
 		}{text, code})
 	} else {
-		fmt.Fprintln(a.stderr, "execlayer:", story.Text(strings.ReplaceAll(text, "\t", "  ")))
+		fmt.Fprintln(a.stderr, "execlayer:", display.Text(strings.ReplaceAll(text, "\t", "  ")))
 	}
 	return code
 }

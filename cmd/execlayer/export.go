@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -111,7 +111,7 @@ var (
 // inert returns text that a spreadsheet shows and does not evaluate, even one
 // that splits rows at semicolons. JSON keeps its meaning.
 func inert(text string) string {
-	if text = story.Line(text); strings.Contains(text, ";") {
+	if text = display.Line(text); strings.Contains(text, ";") {
 		text = formulaAfterSemicolon.ReplaceAllString(text, `\u003b$1`)
 	}
 	if formulaAtStart.MatchString(text) {
@@ -133,7 +133,7 @@ func recordColumns(r ledger.Record) []column {
 		{"created", rfc3339(r.Created)}, {"updated", rfc3339(r.Updated)},
 		{"tenant", r.Actor.Tenant}, {"actor", r.Actor.ID},
 		{"request_id", r.RequestID}, {"conversation", r.Conversation}, {"request_text", r.RequestText},
-		{"args", story.CompactJSON(r.Args)}, {"output", story.CompactJSON(r.Output)}, {"remote_id", r.RemoteID},
+		{"args", display.CompactJSON(r.Args)}, {"output", display.CompactJSON(r.Output)}, {"remote_id", r.RemoteID},
 		{"idempotency_key", r.IdempotencyKey}, {"round", strconv.Itoa(r.Round)}, {"attempts", strconv.Itoa(r.Attempts)},
 		{"told", r.Told}, {"rule", r.Rule}, {"approval_id", approval.ID}, {"approvers", strings.Join(approvers, ", ")},
 		{"model", r.Model}, {"tool_version", r.ToolVersion}, {"policy_version", r.PolicyVersion},
@@ -147,6 +147,6 @@ func eventColumns(e ledger.Event) []column {
 		{"round", strconv.Itoa(e.Round)}, {"attempt", strconv.Itoa(e.Attempt)}, {"state", string(e.State)},
 		{"idempotency_key", e.IdempotencyKey}, {"tenant", e.Tenant}, {"actor", e.Actor}, {"request_id", e.RequestID},
 		{"rule", e.Rule}, {"status", e.Status}, {"replayed", strconv.FormatBool(e.Replayed)},
-		{"detail", e.Detail}, {"args", story.CompactJSON(e.Args)},
+		{"detail", e.Detail}, {"args", display.CompactJSON(e.Args)},
 	}
 }

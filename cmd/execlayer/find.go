@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
 
@@ -42,7 +42,7 @@ func find(ctx context.Context, l *execlayer.Layer, name string) (ledger.Record, 
 	}
 	var b strings.Builder
 	for _, r := range found {
-		fmt.Fprintf(&b, "\n  %s  %s  %s", r.ID, story.Line(r.Tool), story.Words(r.State))
+		fmt.Fprintf(&b, "\n  %s  %s  %s", r.ID, display.Line(r.Tool), display.Words(r.State))
 	}
 	if more {
 		b.WriteString("\n  and more")
@@ -77,7 +77,7 @@ func recentTools(ctx context.Context, l *execlayer.Layer) ([]string, error) {
 	tools := map[string]bool{}
 	for _, r := range recent {
 		if !strings.HasPrefix(r.Tool, "@") {
-			tools[story.Line(r.Tool)] = true
+			tools[display.Line(r.Tool)] = true
 		}
 	}
 	return slices.Sorted(maps.Keys(tools)), err
@@ -95,13 +95,13 @@ func (a *app) completer(words func(context.Context, *execlayer.Layer) ([]string,
 }
 
 // completeID offers the records that need a person and, if actions are given, one of those.
-func (a *app) completeID(actions ...story.Action) cobra.CompletionFunc {
+func (a *app) completeID(actions ...display.Action) cobra.CompletionFunc {
 	return a.completer(func(ctx context.Context, l *execlayer.Layer) (ids []string, _ error) {
 		waiting, _, err := collect(l.List(ctx, ledger.Query{NeedsPerson: true}), defaultLimit)
 		for _, r := range waiting {
-			offered := func(act story.Action) bool { return slices.Contains(story.Actions(r), act) }
+			offered := func(act display.Action) bool { return slices.Contains(display.Actions(r), act) }
 			if len(actions) == 0 || slices.ContainsFunc(actions, offered) {
-				ids = append(ids, cobra.CompletionWithDesc(story.ShortID(r.ID), story.Line(r.Tool)+" "+story.Brief(r.Args, 50)))
+				ids = append(ids, cobra.CompletionWithDesc(display.ShortID(r.ID), display.Line(r.Tool)+" "+display.Brief(r.Args, 50)))
 			}
 		}
 		return ids, err

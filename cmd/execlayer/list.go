@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -83,7 +83,7 @@ func (f *filter) auditQuery() (ledger.AuditQuery, error) {
 func (f *filter) search(ctx context.Context, l *execlayer.Layer, q ledger.Query, m *meter) iter.Seq2[ledger.Record, error] {
 	return func(yield func(ledger.Record, error) bool) {
 		for r, err := range counted(l.List(ctx, q), m) {
-			if (err != nil || story.Match(r, f.grep)) && !yield(r, err) {
+			if (err != nil || display.Match(r, f.grep)) && !yield(r, err) {
 				return
 			}
 		}
@@ -176,20 +176,20 @@ func (s *screen) records(indent string, rs []ledger.Record, states bool) {
 		rows[0][1].text = "STATE"
 	}
 	for _, r := range rs {
-		advice := story.Advise(r)
+		advice := display.Advise(r)
 		standing := advice.Need
 		if states {
 			standing = stateAndFlag(r)
 		}
-		what := story.Brief(r.Args, max(s.width, 100))
+		what := display.Brief(r.Args, max(s.width, 100))
 		switch {
 		case r.Erased:
 			what = "(erased)"
-		case story.IsTransaction(r):
-			what = story.Clip(story.Line(r.RequestID), 60) + ", " + plural(len(r.Steps), "step")
+		case display.IsTransaction(r):
+			what = display.Clip(display.Line(r.RequestID), 60) + ", " + plural(len(r.Steps), "step")
 		}
-		rows = append(rows, []cell{{story.ShortID(r.ID), bold}, {standing, toned(advice.Tone)},
-			{story.Clip(story.Line(r.Tool), 32), ""}, {story.Clip(nameOf(r.Actor), 24), ""}, {story.Ago(r.Updated, now), faint}, {what, ""}})
+		rows = append(rows, []cell{{display.ShortID(r.ID), bold}, {standing, toned(advice.Tone)},
+			{display.Clip(display.Line(r.Tool), 32), ""}, {display.Clip(nameOf(r.Actor), 24), ""}, {display.Ago(r.Updated, now), faint}, {what, ""}})
 	}
 	if s.width > 0 && s.width < roomy {
 		for i, row := range rows {
@@ -202,15 +202,15 @@ func (s *screen) records(indent string, rs []ledger.Record, states bool) {
 // stateAndFlag returns "failed", or "succeeded, contradicted".
 func stateAndFlag(r ledger.Record) string {
 	if r.Flag == "" || r.Flag == ledger.FlagUnknown {
-		return story.Words(r.State)
+		return display.Words(r.State)
 	}
-	return story.Words(r.State) + ", " + story.Words(r.Flag)
+	return display.Words(r.State) + ", " + display.Words(r.Flag)
 }
 
 // nameOf returns "ada", or "acme/ada" for an actor of a tenant.
 func nameOf(a execlayer.Actor) string {
 	if a.Tenant == "" {
-		return story.Line(a.ID)
+		return display.Line(a.ID)
 	}
-	return story.Line(a.Tenant + "/" + a.ID)
+	return display.Line(a.Tenant + "/" + a.ID)
 }

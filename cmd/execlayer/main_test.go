@@ -5,7 +5,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"example.com/execlayer/internal/clitest"
+	"example.com/execlayer/internal/testkit/clitest"
 )
 
 // TestMain puts this binary on the PATH as each of these programs.

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -68,13 +68,13 @@ func (m *move) run(ctx context.Context, to string, yes bool) (err error) {
 	m.prior, m.wasPaused = pauseOf(pauses, "", "")
 	if m.prior.Note == movedNote {
 		return fail(exitStale, "this ledger was migrated by %s at %s, and a second copy would lack what has happened since; "+
-			"if that move never finished, run resume --all --force first", story.Line(m.prior.Actor), stamp(m.prior.Time))
+			"if that move never finished, run resume --all --force first", display.Line(m.prior.Actor), stamp(m.prior.Time))
 	}
 	if err := cmp.Or(checkLocation(to), m.checkIdle(ctx)); err != nil {
 		return err
 	}
 	err = m.confirm(ctx, yes, "Is the application stopped, and should the ledger move?", func(s *screen) {
-		s.hang("", "", "Every record will be copied to "+story.Line(describeLedger(to))+", and checked there.")
+		s.hang("", "", "Every record will be copied to "+display.Line(describeLedger(to))+", and checked there.")
 		s.hang("", bold, "This ledger will be paused for good: nothing that still uses it can send a write.")
 	})
 	if err != nil {
@@ -119,8 +119,8 @@ func (m *move) checkIdle(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if !story.IsTransaction(r) {
-			return fail(exitRunning, "an application is running %s (%s); stop it, and migrate again", story.Line(r.Tool), story.ShortID(r.ID))
+		if !display.IsTransaction(r) {
+			return fail(exitRunning, "an application is running %s (%s); stop it, and migrate again", display.Line(r.Tool), display.ShortID(r.ID))
 		}
 	}
 	return nil

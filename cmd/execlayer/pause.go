@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/records"
-	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
 
@@ -146,15 +146,15 @@ func scopeOf(tool, tenant string) string {
 	if tenant != "" {
 		scope += " for the tenant " + tenant
 	}
-	return story.Line(scope)
+	return display.Line(scope)
 }
 
 func describePause(p ledger.Pause) string {
-	line := fmt.Sprintf("Paused: %s, by %s, %s", scopeOf(p.Tool, p.Tenant), p.Actor, story.Ago(p.Time, time.Now()))
+	line := fmt.Sprintf("Paused: %s, by %s, %s", scopeOf(p.Tool, p.Tenant), p.Actor, display.Ago(p.Time, time.Now()))
 	if p.Note != "" {
 		line += " (" + p.Note + ")"
 	}
-	return story.Line(line + ".")
+	return display.Line(line + ".")
 }
 
 func describePauses(pauses []ledger.Pause) string {

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/params"
-	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger/memledger"
 	"example.com/execlayer/policy"
 	"example.com/execlayer/policy/policyfile"
@@ -181,7 +181,7 @@ func (v verdict) draw(s *screen) {
 		}
 		s.field("Limit", fmt.Sprintf("%s: charges %d of %d %s", c.Name, c.Amount, c.Max, span))
 	}
-	outcome := fmt.Sprintf("the caller is told %q", story.Words(v.Status))
+	outcome := fmt.Sprintf("the caller is told %q", display.Words(v.Status))
 	switch {
 	case v.Status == execlayer.Succeeded:
 		outcome = "it runs"

@@ -15,7 +15,7 @@ import (
 	"github.com/rivo/uniseg"
 	"golang.org/x/term"
 
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 )
 
 // screen lays text out for one stream. It trusts what it is given: pass whatever
@@ -52,15 +52,15 @@ const (
 	cyan  style = "36"
 )
 
-func toned(t story.Tone) style {
+func toned(t display.Tone) style {
 	switch t {
-	case story.Good:
+	case display.Good:
 		return "32"
-	case story.Bad:
+	case display.Bad:
 		return "31"
-	case story.Doubt:
+	case display.Doubt:
 		return "33"
-	case story.Waiting:
+	case display.Waiting:
 		return cyan
 	default:
 		return ""
@@ -181,7 +181,7 @@ func jsonLine(v any) ([]byte, error) {
 	enc := json.NewEncoder(&b)
 	enc.SetEscapeHTML(false)
 	err := enc.Encode(v)
-	return []byte(story.Text(strings.ToValidUTF8(b.String(), "\uFFFD"))), err
+	return []byte(display.Text(strings.ToValidUTF8(b.String(), "\uFFFD"))), err
 }
 
 // writeJSON writes v as one line of JSON.
@@ -205,7 +205,7 @@ func (a *app) result(v any, draw func(*screen)) error {
 		return err
 	}
 	if s.width > 0 {
-		line = []byte(story.JSON(bytes.TrimSpace(line)) + "\n")
+		line = []byte(display.JSON(bytes.TrimSpace(line)) + "\n")
 	}
 	_, err = a.stdout.Write(line)
 	return err
@@ -213,13 +213,13 @@ func (a *app) result(v any, draw func(*screen)) error {
 
 // done is result for an answer that is one sentence.
 func (a *app) done(v any, format string, args ...any) error {
-	return a.result(v, func(s *screen) { s.hang("", "", story.Line(fmt.Sprintf(format, args...))) })
+	return a.result(v, func(s *screen) { s.hang("", "", display.Line(fmt.Sprintf(format, args...))) })
 }
 
 // remark tells the person something that is no part of the answer.
 func (a *app) remark(format string, args ...any) {
 	s := newScreen(a.stderr)
-	s.hang("", "", story.Line(fmt.Sprintf(format, args...)))
+	s.hang("", "", display.Line(fmt.Sprintf(format, args...)))
 	_ = s.Flush()
 }
 
@@ -239,7 +239,7 @@ func (a *app) confirm(ctx context.Context, yes bool, question string, preview fu
 	if s.width == 0 || terminalWidth(a.stdin) == 0 {
 		return fail(exitDeclined, "nothing was changed: there is no terminal to ask on; give --yes to go ahead")
 	}
-	fmt.Fprint(a.stderr, s.paint(bold, story.Line(question)), " [y/N] ")
+	fmt.Fprint(a.stderr, s.paint(bold, display.Line(question)), " [y/N] ")
 
 	// A read of a terminal cannot be interrupted. After a signal, the process's exit ends it.
 	answer := make(chan string, 1)

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
@@ -19,12 +19,12 @@ import (
 type recordView struct {
 	ledger.Record
 	Ref ledger.Ref `json:"ref"`
-	story.Advice
-	Actions []story.Action `json:"actions,omitempty"`
+	display.Advice
+	Actions []display.Action `json:"actions,omitempty"`
 }
 
 func viewOf(r ledger.Record) recordView {
-	return recordView{r, r.Ref(), story.Advise(r), story.Actions(r)}
+	return recordView{r, r.Ref(), display.Advise(r), display.Actions(r)}
 }
 
 func showCommand(a *app) *cobra.Command {
@@ -70,7 +70,7 @@ func (s *screen) tell(r ledger.Record, steps []ledger.Record) {
 	s.steps(steps)
 	s.history(r)
 
-	advice := story.Advise(r)
+	advice := display.Advise(r)
 	fmt.Fprintln(s)
 	s.hang("", toned(advice.Tone), advice.Why)
 	if r.Erased {
@@ -82,7 +82,7 @@ func (s *screen) tell(r ledger.Record, steps []ledger.Record) {
 	for i, step := range advice.Next {
 		s.hang(fmt.Sprintf("  %d. ", i+1), "", step)
 	}
-	for i, action := range story.Actions(r) {
+	for i, action := range display.Actions(r) {
 		if i == 0 {
 			fmt.Fprintln(s)
 		}
@@ -98,13 +98,13 @@ func (s *screen) steps(steps []ledger.Record) {
 }
 
 func (s *screen) title(r ledger.Record) {
-	fmt.Fprintf(s, "%s  %s  %s\n", s.paint(bold, story.Line(r.Tool)), s.paint(toned(story.Advise(r).Tone), stateAndFlag(r)), r.ID)
+	fmt.Fprintf(s, "%s  %s  %s\n", s.paint(bold, display.Line(r.Tool)), s.paint(toned(display.Advise(r).Tone), stateAndFlag(r)), r.ID)
 }
 
 // field writes a named value, unless it is empty.
 func (s *screen) field(name, value string) {
 	if value != "" {
-		s.hang(fmt.Sprintf("  %-14s", name), "", story.Line(value))
+		s.hang(fmt.Sprintf("  %-14s", name), "", display.Line(value))
 	}
 }
 
@@ -118,7 +118,7 @@ func withRoles(a execlayer.Actor) string {
 // requester writes who asked for r, when and why.
 func (s *screen) requester(r ledger.Record) {
 	s.field("Requester", withRoles(r.Actor))
-	s.field("Created", stamp(r.Created)+", "+story.Ago(r.Created, time.Now()))
+	s.field("Created", stamp(r.Created)+", "+display.Ago(r.Created, time.Now()))
 	s.field("Request text", r.RequestText)
 	s.field("Rule", r.Rule)
 }
@@ -133,12 +133,12 @@ func (s *screen) evidence(r ledger.Record) {
 			s.field("Good until", stamp(a.Expires))
 		}
 	}
-	if !story.IsTransaction(r) {
+	if !display.IsTransaction(r) {
 		s.field("Attempts", fmt.Sprintf("%d, in round %d", r.Attempts, r.Round))
 		s.field("Key", r.IdempotencyKey)
 	}
 	s.field("Remote ID", r.RemoteID)
-	s.field("Caller told", story.Words(r.Told))
+	s.field("Caller told", display.Words(r.Told))
 	s.field("Request", r.RequestID)
 	s.field("Conversation", r.Conversation)
 	s.field("Transaction", r.Transaction)
@@ -162,7 +162,7 @@ func (s *screen) evidence(r ledger.Record) {
 func (s *screen) payload(title string, doc []byte) {
 	if len(doc) > 0 {
 		s.heading(title)
-		s.block(story.JSON(doc))
+		s.block(display.JSON(doc))
 	}
 }
 
@@ -178,7 +178,7 @@ func (s *screen) history(r ledger.Record) {
 			s.heading("History (UTC)")
 		}
 		if i == historyHead && r.Omitted > 0 {
-			s.hang(gap, faint, fmt.Sprintf("… %s: execlayer audit %s", plural(r.Omitted, "more event"), story.ShortID(r.ID)))
+			s.hang(gap, faint, fmt.Sprintf("… %s: execlayer audit %s", plural(r.Omitted, "more event"), display.ShortID(r.ID)))
 		}
 		if d := e.Time.UTC().Format(time.DateOnly); d != day {
 			day = d
@@ -186,30 +186,30 @@ func (s *screen) history(r ledger.Record) {
 		}
 		if r.Round > 1 && e.Round != round && e.IdempotencyKey != "" {
 			round = e.Round
-			s.hang(gap, faint, fmt.Sprintf("Round %d has the key %s", e.Round, story.Line(e.IdempotencyKey)))
+			s.hang(gap, faint, fmt.Sprintf("Round %d has the key %s", e.Round, display.Line(e.IdempotencyKey)))
 		}
-		s.hang(e.Time.UTC().Format(clock), toned(story.EventTone(e)), story.Sentence(e))
+		s.hang(e.Time.UTC().Format(clock), toned(display.EventTone(e)), display.Sentence(e))
 		if e.Args != nil {
-			s.hang(gap, faint, "The arguments were "+story.CompactJSON(e.Args))
+			s.hang(gap, faint, "The arguments were "+display.CompactJSON(e.Args))
 		}
 	}
 }
 
 // commandFor returns the command line that does action to r.
-func commandFor(action story.Action, r ledger.Record) string {
-	id := story.ShortID(r.ID)
+func commandFor(action display.Action, r ledger.Record) string {
+	id := display.ShortID(r.ID)
 	switch {
-	case action == story.Happened || action == story.DidNotHappen:
+	case action == display.Happened || action == display.DidNotHappen:
 		line := fmt.Sprintf("execlayer resolve %s --%s", id, action)
-		if story.IsTransaction(r) {
+		if display.IsTransaction(r) {
 			line = fmt.Sprintf("%-43s  # %s", line, strings.ToLower(action.Label(r)))
 		}
 		return line
-	case action == story.Approve && r.Approval != nil && len(r.Approval.Roles) > 0:
+	case action == display.Approve && r.Approval != nil && len(r.Approval.Roles) > 0:
 		return "execlayer approve " + id + " --role ROLE"
-	case action == story.Clear && story.IsTransaction(r):
+	case action == display.Clear && display.IsTransaction(r):
 		return fmt.Sprintf("%-43s  # %s", "execlayer clear "+id, "keep what was not undone")
-	case action == story.Submit:
+	case action == display.Submit:
 		return "execlayer submit " + id + " [--edit]"
 	}
 	return fmt.Sprintf("execlayer %s %s", action, id)

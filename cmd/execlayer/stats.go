@@ -12,13 +12,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 )
 
 // statistics is the answer of stats.
 type statistics struct {
-	*story.Tally
+	*display.Tally
 	NeedsPerson map[string]int `json:"needs_person"` // now, by need
 	Pauses      []ledger.Pause `json:"pauses"`
 }
@@ -62,7 +62,7 @@ was answered from a success on record, or held as a likely retry.
 }
 
 func gather(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery) (st statistics, err error) {
-	if st.Tally, err = story.Count(ctx, l, q); err != nil {
+	if st.Tally, err = display.Count(ctx, l, q); err != nil {
 		return st, err
 	}
 	st.NeedsPerson = map[string]int{}
@@ -70,7 +70,7 @@ func gather(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery) (st st
 		if err != nil {
 			return st, err
 		}
-		st.NeedsPerson[story.Advise(r).Need]++
+		st.NeedsPerson[display.Advise(r).Need]++
 	}
 	pauses, err := l.Pauses(ctx)
 	st.Pauses = append([]ledger.Pause{}, pauses...)
@@ -80,18 +80,18 @@ func gather(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery) (st st
 func (st statistics) draw(s *screen) {
 	fmt.Fprintf(s, "From %s to %s\n\n", stamp(st.From), stamp(st.To))
 	rows := [][]cell{headers("TOOL", "CALLS", "SUCCEEDED", "FAILED", "UNKNOWN", "REJECTED", "UNDONE", "PREVENTED")}
-	row := func(name cell, c story.Counts) {
-		count := func(n int, tone story.Tone) cell {
+	row := func(name cell, c display.Counts) {
+		count := func(n int, tone display.Tone) cell {
 			if n == 0 {
 				return cell{"0", faint}
 			}
 			return cell{strconv.Itoa(n), toned(tone)}
 		}
-		rows = append(rows, []cell{name, count(c.Calls, story.Plain), count(c.Succeeded, story.Good), count(c.Failed, story.Bad),
-			count(c.Unknown, story.Doubt), count(c.Rejected, story.Plain), count(c.Undone, story.Plain), count(c.Prevented, story.Waiting)})
+		rows = append(rows, []cell{name, count(c.Calls, display.Plain), count(c.Succeeded, display.Good), count(c.Failed, display.Bad),
+			count(c.Unknown, display.Doubt), count(c.Rejected, display.Plain), count(c.Undone, display.Plain), count(c.Prevented, display.Waiting)})
 	}
 	for _, tool := range slices.Sorted(maps.Keys(st.Tools)) {
-		row(cell{text: story.Clip(story.Line(tool), 32)}, *st.Tools[tool])
+		row(cell{text: display.Clip(display.Line(tool), 32)}, *st.Tools[tool])
 	}
 	row(cell{"all", bold}, st.Total)
 	s.table("", rows)
@@ -112,11 +112,11 @@ func (st statistics) draw(s *screen) {
 		{{"Needs a person now", faint}, {text: strings.Join(needs, ", ")}},
 	})
 	for _, p := range st.Pauses {
-		s.hang("", toned(story.Doubt), describePause(p))
+		s.hang("", toned(display.Doubt), describePause(p))
 	}
 }
 
-func sparkline(buckets []story.Bucket) string {
+func sparkline(buckets []display.Bucket) string {
 	bars := []rune("·▁▂▃▄▅▆▇█")
 	most := 1
 	for _, b := range buckets {

@@ -15,10 +15,10 @@ import (
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/canon"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/params"
 	"example.com/execlayer/internal/seam"
-	"example.com/execlayer/internal/story"
 	"example.com/execlayer/ledger"
 )
 
@@ -34,7 +34,7 @@ type submission struct {
 }
 
 func submitCommand(a *app) *cobra.Command {
-	s := &submission{app: a, deed: deed{action: story.Submit, past: "Submitted"}}
+	s := &submission{app: a, deed: deed{action: display.Submit, past: "Submitted"}}
 	s.prepare = s.readEdit
 	s.do = func(ctx context.Context, l *execlayer.Layer, seen ledger.Ref) error {
 		return l.Submit(context.WithValue(ctx, seam.NoteKey{}, s.note), seen, s.edited)
@@ -65,7 +65,7 @@ An edit replaces all the arguments. It cannot change a key field. A field left a
 		case s.saved == "":
 			return err
 		case err != nil:
-			return fmt.Errorf("%w\nYour edit is kept. To use it: execlayer submit %s --args %s", err, story.Line(args[0]), s.saved)
+			return fmt.Errorf("%w\nYour edit is kept. To use it: execlayer submit %s --args %s", err, display.Line(args[0]), s.saved)
 		}
 		return os.Remove(s.saved)
 	}
@@ -92,7 +92,7 @@ func (s *submission) readEdit(ctx context.Context, r ledger.Record, terms machin
 		out.payload("Arguments, as edited", shown)
 		out.heading("Changes")
 		for _, change := range changes {
-			out.hang("  ", toned(story.Doubt), change)
+			out.hang("  ", toned(display.Doubt), change)
 		}
 	}, s.app.needKeys(secrets, `the edit sets a secret field, which you can leave as "[secret]"`)
 }
@@ -103,11 +103,11 @@ func (s *submission) fromEditor(ctx context.Context, r ledger.Record) (json.RawM
 	if len(editor) == 0 {
 		return nil, fail(exitUsage, "--edit needs an editor: set EDITOR, or give a file with --args")
 	}
-	f, err := os.CreateTemp("", "execlayer-"+story.ShortID(r.ID)+"-*.json")
+	f, err := os.CreateTemp("", "execlayer-"+display.ShortID(r.ID)+"-*.json")
 	if err != nil {
 		return nil, err
 	}
-	_, err = fmt.Fprintln(f, story.JSON(r.Args))
+	_, err = fmt.Fprintln(f, display.JSON(r.Args))
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), editor[0], append(editor[1:], f.Name())...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = s.app.stdin, s.app.stderr, s.app.stderr // standard output may be a pipe
 	if err = errors.Join(err, f.Close()); err == nil {
@@ -136,10 +136,10 @@ func differences(before, after json.RawMessage) (changes []string) {
 	}
 	was.Normalize()
 	is.Normalize()
-	brief := func(value string) string { return story.Clip(story.Line(cmp.Or(value, "(none)")), 60) }
+	brief := func(value string) string { return display.Clip(display.Line(cmp.Or(value, "(none)")), 60) }
 	note := func(name, from, to string) {
 		if from != to {
-			changes = append(changes, story.Line(name)+": "+brief(from)+" → "+brief(to))
+			changes = append(changes, display.Line(name)+": "+brief(from)+" → "+brief(to))
 		}
 	}
 	old := map[string]string{}

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/retry"
 )
@@ -67,7 +67,7 @@ type notice struct {
 		Flag  ledger.Flag     `json:"flag,omitempty"`
 		Actor execlayer.Actor `json:"actor"`
 		Args  json.RawMessage `json:"args,omitempty"` // left out if large
-		story.Advice
+		display.Advice
 	} `json:"data"`
 
 	id string // the same for as long as this need lasts, in any process
@@ -86,7 +86,7 @@ func noticeOf(r ledger.Record) notice {
 		}
 	}
 	d := &n.Data
-	d.ID, d.Ref, d.Tool, d.State, d.Flag, d.Actor, d.Advice = r.ID, r.Ref(), r.Tool, r.State, r.Flag, r.Actor, story.Advise(r)
+	d.ID, d.Ref, d.Tool, d.State, d.Flag, d.Actor, d.Advice = r.ID, r.Ref(), r.Tool, r.State, r.Flag, r.Actor, display.Advise(r)
 	if len(r.Args) <= maxNoticeArgs {
 		d.Args = r.Args
 	}
@@ -183,8 +183,8 @@ func (w *watcher) print(n notice) error {
 		return writeJSON(w.stdout, n)
 	}
 	s, d := newScreen(w.stdout), n.Data
-	s.table("", [][]cell{{{n.Timestamp.UTC().Format(time.DateTime) + "Z", faint}, {story.ShortID(d.ID), bold},
-		{fmt.Sprintf("%-12s", d.Need), toned(d.Tone)}, {text: story.Line(d.Tool) + " " + story.Brief(d.Args, max(s.width, 100))}}})
+	s.table("", [][]cell{{{n.Timestamp.UTC().Format(time.DateTime) + "Z", faint}, {display.ShortID(d.ID), bold},
+		{fmt.Sprintf("%-12s", d.Need), toned(d.Tone)}, {text: display.Line(d.Tool) + " " + display.Brief(d.Args, max(s.width, 100))}}})
 	return s.Flush()
 }
 
@@ -206,6 +206,6 @@ func (w *watcher) deliver(ctx context.Context, n notice, d *delivery) error {
 	if failure.overload {
 		w.resting = time.Now().Add(max(failure.wait, w.interval))
 	}
-	w.remark("Could not post %s (try %d): %v", story.ShortID(n.Data.ID), d.failures, failure.error)
+	w.remark("Could not post %s (try %d): %v", display.ShortID(n.Data.ID), d.failures, failure.error)
 	return nil
 }

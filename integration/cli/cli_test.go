@@ -11,8 +11,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
 
-	"example.com/execlayer/internal/clitest"
-	"example.com/execlayer/internal/pgtest"
+	"example.com/execlayer/internal/testkit/clitest"
+	"example.com/execlayer/internal/testkit/pgtest"
 )
 
 const scripts = "../../cmd/execlayer/testdata/script/"

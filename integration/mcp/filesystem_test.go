@@ -17,7 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"example.com/execlayer/internal/pgtest"
+	"example.com/execlayer/internal/testkit/pgtest"
 )
 
 // journal is a file that each edit adds an entry to.

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
-	"example.com/execlayer/internal/pgtest"
+	"example.com/execlayer/internal/testkit/pgtest"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/pgledger"
 )

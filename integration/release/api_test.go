@@ -19,7 +19,7 @@ import (
 
 const (
 	regenerate  = "go test -C integration/release -run TestTheAPI -update"
-	baselineDir = checkout + "/api"
+	baselineDir = "api"
 )
 
 var update = flag.Bool("update", false, "write the API's baseline afresh")

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"example.com/execlayer/internal/pgtest"
-	"example.com/execlayer/internal/scenarios"
+	"example.com/execlayer/internal/testkit/pgtest"
+	"example.com/execlayer/internal/testkit/scenarios"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/pgledger"
 )

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/pgtest"
-	"example.com/execlayer/internal/soak"
+	"example.com/execlayer/internal/testkit/pgtest"
+	"example.com/execlayer/internal/testkit/soak"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/boltledger"
 	"example.com/execlayer/ledger/memledger"

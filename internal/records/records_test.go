@@ -23,7 +23,7 @@ import (
 
 // goldenRecords returns the stored records of the golden ledger, which has one in every state.
 func goldenRecords(t testing.TB) []ledger.Entry {
-	packed, err := os.ReadFile("../../testdata/format1.bolt.gz")
+	packed, err := os.ReadFile("testdata/format1.bolt.gz")
 	require.NoError(t, err)
 	r, err := gzip.NewReader(bytes.NewReader(packed))
 	require.NoError(t, err)

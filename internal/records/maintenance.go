@@ -11,12 +11,12 @@ import (
 	"example.com/execlayer/ledger"
 )
 
-const careBatch = 256
+const maintenanceBatch = 256
 
 // Prune deletes the closed records last updated before cutoff that choose picks,
 // with their indexes. It calls pruned after each batch.
 func (db *DB) Prune(ctx context.Context, cutoff time.Time, choose func(*machine.Record) bool, pruned func(n int)) error {
-	r := ledger.Range{From: closedPrefix, To: closedPrefix + timeBytes(cutoff), Limit: careBatch}
+	r := ledger.Range{From: closedPrefix, To: closedPrefix + timeBytes(cutoff), Limit: maintenanceBatch}
 	for races := 0; races < MaxRaces; {
 		page, err := db.store.Scan(ctx, r)
 		if err != nil || len(page) == 0 {
@@ -76,7 +76,7 @@ func indexKeys(r *machine.Record) []string {
 // Verify checks that every value can be read, that every record is in its
 // indexes, and that every index entry belongs to a record. Others may write meanwhile.
 func (db *DB) Verify(ctx context.Context, checked func(records int)) error {
-	for r := (ledger.Range{Limit: careBatch}); ; {
+	for r := (ledger.Range{Limit: maintenanceBatch}); ; {
 		page, err := db.store.Scan(ctx, r)
 		if err != nil || len(page) == 0 {
 			return err

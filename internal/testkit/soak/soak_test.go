@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/soak"
+	"example.com/execlayer/internal/testkit/soak"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/boltledger"
 )

@@ -1,4 +1,4 @@
-package execlayer_test
+package engine_test
 
 import (
 	"path/filepath"
@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"example.com/execlayer/internal/scenarios"
+	"example.com/execlayer/internal/testkit/scenarios"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/boltledger"
 	"example.com/execlayer/ledger/memledger"

@@ -1,4 +1,4 @@
-package execlayer_test
+package engine_test
 
 import (
 	"context"

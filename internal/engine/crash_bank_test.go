@@ -1,6 +1,6 @@
 //go:build unix
 
-package execlayer_test
+package engine_test
 
 import (
 	"fmt"

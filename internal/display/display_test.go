@@ -1,4 +1,4 @@
-package story_test
+package display_test
 
 import (
 	"context"
@@ -14,7 +14,7 @@ import (
 
 	"example.com/execlayer"
 	"example.com/execlayer/execlayertest"
-	"example.com/execlayer/internal/story"
+	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/memledger"
 	"example.com/execlayer/policy"
@@ -24,22 +24,22 @@ const hostile = "\x1b[2J\u009b\u202e\u2066\u200b\U000e0041\r\n"
 
 func TestInvisibleCharactersAreSpeltOut(t *testing.T) {
 	t.Parallel()
-	require.Equal(t, `\u001b[2J\u009b\u202e\u2066\u200b\udb40\udc41\u000d\n\xff`, story.Line(hostile+"\xff"))
-	require.Equal(t, "a\nb\\u000dc", story.Text("a\r\nb\rc"))
+	require.Equal(t, `\u001b[2J\u009b\u202e\u2066\u200b\udb40\udc41\u000d\n\xff`, display.Line(hostile+"\xff"))
+	require.Equal(t, "a\nb\\u000dc", display.Text("a\r\nb\rc"))
 	const everyday = "Müller 返金 مرحبا 👍❤️ C:\\new"
-	require.Equal(t, everyday, story.Line(everyday))
+	require.Equal(t, everyday, display.Line(everyday))
 }
 
 func TestJSONKeepsOrderAndDigits(t *testing.T) {
 	t.Parallel()
 	raw := json.RawMessage(`{"z":9007199254740993,"a":249.00,"s":"R\u0026D` + "\u202e" + `"}`)
-	require.Equal(t, []string{`{`, `  "z": 9007199254740993,`, `  "a": 249.00,`, `  "s": "R&D\u202e"`, `}`}, strings.Split(story.JSON(raw), "\n"))
-	require.Equal(t, `z=9007199254740993 a=249.00 s="R&D\u202e"`, story.Brief(raw, 80))
-	require.Equal(t, "z=90…", story.Brief(raw, 5))
-	require.Equal(t, `"cents=1 x"=2`, story.Brief(json.RawMessage(`{"cents=1 x":2}`), 80))
+	require.Equal(t, []string{`{`, `  "z": 9007199254740993,`, `  "a": 249.00,`, `  "s": "R&D\u202e"`, `}`}, strings.Split(display.JSON(raw), "\n"))
+	require.Equal(t, `z=9007199254740993 a=249.00 s="R&D\u202e"`, display.Brief(raw, 80))
+	require.Equal(t, "z=90…", display.Brief(raw, 5))
+	require.Equal(t, `"cents=1 x"=2`, display.Brief(json.RawMessage(`{"cents=1 x":2}`), 80))
 
 	deep := strings.Repeat("[", 5000) + strings.Repeat("]", 5000)
-	require.Equal(t, deep, story.JSON(json.RawMessage(deep)), "indenting it would take 50 MB")
+	require.Equal(t, deep, display.JSON(json.RawMessage(deep)), "indenting it would take 50 MB")
 }
 
 func FuzzDisplayedJSONMeansTheSame(f *testing.F) {
@@ -48,8 +48,8 @@ func FuzzDisplayedJSONMeansTheSame(f *testing.F) {
 	f.Fuzz(func(t *testing.T, s string) {
 		raw, err := json.Marshal(map[string]string{s: s})
 		require.NoError(t, err)
-		require.JSONEq(t, string(raw), story.JSON(raw))
-		require.NotRegexp(t, `[\p{Cc}\p{Cf}]`, story.CompactJSON(raw)+story.Line(s)+story.Brief(raw, 40))
+		require.JSONEq(t, string(raw), display.JSON(raw))
+		require.NotRegexp(t, `[\p{Cc}\p{Cf}]`, display.CompactJSON(raw)+display.Line(s)+display.Brief(raw, 40))
 	})
 }
 
@@ -68,19 +68,19 @@ func TestEveryKindOfEventHasASafeSentence(t *testing.T) {
 	t.Parallel()
 	for _, kind := range constants(t, "event.go", "EventKind") {
 		e := ledger.Event{Kind: ledger.EventKind(kind), Actor: hostile, Tool: hostile, Rule: hostile, Status: hostile, Detail: hostile}
-		require.NotEqual(t, story.Words(kind), story.Headline(e))
-		require.NotRegexp(t, `[\p{Cc}\p{Cf}]`, story.Sentence(e))
+		require.NotEqual(t, display.Words(kind), display.Headline(e))
+		require.NotRegexp(t, `[\p{Cc}\p{Cf}]`, display.Sentence(e))
 	}
-	require.Equal(t, "from later.", story.Sentence(ledger.Event{Kind: "from_later"}))
+	require.Equal(t, "from later.", display.Sentence(ledger.Event{Kind: "from_later"}))
 }
 
 func TestEveryFlagHasAdviceAndAPlaceInTheRunbook(t *testing.T) {
 	t.Parallel()
 	runbook, err := os.ReadFile("../../docs/operations.md")
 	require.NoError(t, err)
-	later := story.Advise(ledger.Record{Flag: "from_later"})
+	later := display.Advise(ledger.Record{Flag: "from_later"})
 	for _, flag := range constants(t, "record.go", "Flag") {
-		a := story.Advise(ledger.Record{State: ledger.Unknown, Flag: ledger.Flag(flag), Reason: hostile})
+		a := display.Advise(ledger.Record{State: ledger.Unknown, Flag: ledger.Flag(flag), Reason: hostile})
 		require.NotEqual(t, later.Why, a.Why)
 		require.NotEmpty(t, a.Next)
 		require.NotRegexp(t, `[\p{Cc}\p{Cf}]`, a.Why)
@@ -95,7 +95,7 @@ func TestASearchFindsWordsButNotPiecesOfIDs(t *testing.T) {
 	for query, want := range map[string]bool{
 		"": true, "48291": true, " r&d  MÜLLER ": true, "7731 refund": true, "3F2A1B9C": true, "48291 wire": false, "0042": false, ".*": false,
 	} {
-		require.Equal(t, want, story.Match(r, query), query)
+		require.Equal(t, want, display.Match(r, query), query)
 	}
 }
 
@@ -144,15 +144,15 @@ func (d *desk) inbox() (rs []ledger.Record) {
 	return rs
 }
 
-func (d *desk) do(a story.Action, r ledger.Record) error {
+func (d *desk) do(a display.Action, r ledger.Record) error {
 	switch a {
-	case story.Submit:
+	case display.Submit:
 		return d.Submit(d.as("execute"), r.Ref(), nil)
-	case story.Happened:
+	case display.Happened:
 		return d.MarkSucceeded(d.operator, r.Ref(), nil, "")
 	default:
-		return map[story.Action]func(context.Context, ledger.Ref, string) error{
-			story.Approve: d.Approve, story.Reject: d.Reject, story.DidNotHappen: d.MarkFailed, story.Clear: d.ClearFlag,
+		return map[display.Action]func(context.Context, ledger.Ref, string) error{
+			display.Approve: d.Approve, display.Reject: d.Reject, display.DidNotHappen: d.MarkFailed, display.Clear: d.ClearFlag,
 		}[a](d.operator, r.Ref(), "")
 	}
 }
@@ -165,7 +165,7 @@ func TestTheLayerTakesEveryActionThatIsOffered(t *testing.T) {
 		"unknown":  func(d *desk) { _, _ = d.pay(d.as("execute"), order{Lose: true}) },
 		"overdue": func(d *desk) {
 			_, _ = d.pay(d.as("require_approval"), order{})
-			require.NoError(t, d.do(story.Approve, d.inbox()[0]))
+			require.NoError(t, d.do(display.Approve, d.inbox()[0]))
 		},
 		"not undone": func(d *desk) {
 			_ = d.Transact(d.as("execute"), "t", func(ctx context.Context) error {
@@ -181,8 +181,8 @@ func TestTheLayerTakesEveryActionThatIsOffered(t *testing.T) {
 			inbox := d.inbox()
 			require.NotEmpty(t, inbox, need)
 			r := inbox[record]
-			require.Equal(t, need, story.Advise(r).Need)
-			offered := story.Actions(r)
+			require.Equal(t, need, display.Advise(r).Need)
+			offered := display.Actions(r)
 			require.NoError(t, d.do(offered[action], r), "%s on %s", offered[action], need)
 			if action = (action + 1) % len(offered); action == 0 {
 				if record++; record == len(inbox) {
@@ -201,17 +201,17 @@ func TestARoundCountsOnceUnderItsLastOutcome(t *testing.T) {
 		_, _ = d.pay(d.as("execute"), o)
 	}
 	d.clock.Advance(5 * time.Hour)
-	require.NoError(t, d.do(story.Happened, d.inbox()[0]))
+	require.NoError(t, d.do(display.Happened, d.inbox()[0]))
 
-	tally, err := story.Count(d.operator, d.Layer, ledger.AuditQuery{After: from, Before: from.Add(24 * time.Hour)})
+	tally, err := display.Count(d.operator, d.Layer, ledger.AuditQuery{After: from, Before: from.Add(24 * time.Hour)})
 	require.NoError(t, err)
-	require.Equal(t, story.Counts{Calls: 6, Succeeded: 2, Unknown: 1, Prevented: 2, Refused: 1}, tally.Total)
+	require.Equal(t, display.Counts{Calls: 6, Succeeded: 2, Unknown: 1, Prevented: 2, Refused: 1}, tally.Total)
 	require.Equal(t, tally.Total, *tally.Tools["pay"])
-	var busy []story.Counts
+	var busy []display.Counts
 	for _, b := range tally.Buckets {
-		if b.Counts != (story.Counts{}) {
+		if b.Counts != (display.Counts{}) {
 			busy = append(busy, b.Counts)
 		}
 	}
-	require.Equal(t, []story.Counts{{Calls: 6, Succeeded: 1, Unknown: 1, Prevented: 2, Refused: 1}, {Succeeded: 1}}, busy)
+	require.Equal(t, []display.Counts{{Calls: 6, Succeeded: 1, Unknown: 1, Prevented: 2, Refused: 1}, {Succeeded: 1}}, busy)
 }

@@ -1,9 +1,9 @@
-// Package story puts records and events into words for a person. The command
+// Package display puts records and events into words for a person. The command
 // and the console share it, so that both say the same.
 //
 // All that it returns is safe to display, as [Line] defines that. A page must
 // still escape it as HTML.
-package story
+package display
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package execlayer_test
+package records_test
 
 import (
 	"context"

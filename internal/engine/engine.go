@@ -1,0 +1,2 @@
+// Package engine runs calls, the worker and operators' actions for the root package.
+package engine
