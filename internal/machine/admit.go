@@ -8,7 +8,7 @@ import (
 	"example.com/execlayer/policy"
 )
 
-// Verdict is what a call is to the intent that it names.
+// Verdict says how a call relates to the stored intent that has its ID.
 type Verdict int
 
 // The verdicts.
@@ -18,7 +18,7 @@ const (
 	Conflict                // it contradicts the stored round: step with Conflicted
 )
 
-// Ask is a call, as far as admission needs it.
+// Ask is the part of a call that [Admit] needs.
 type Ask struct {
 	Proposal    *Record       // the round that it would begin
 	Arrived     time.Time     // an ending heard later than this was news to the caller
@@ -27,7 +27,11 @@ type Ask struct {
 	Endless     bool          // its request is a stand-in that never ends, so RepeatAfter counts from a failure too
 }
 
-// Admit says what a call is to r, which has been stepped to the present.
+// Admit says whether a call begins a round of r, joins the stored round or
+// conflicts with it. r must have been stepped to the present.
+//
+// Only a new round can cause a new effect. So while the stored round may still
+// have one, a call can join it or be refused, and can never replace it.
 func Admit(r *Record, a Ask) Verdict {
 	p := a.Proposal
 	same := r.Matches(p.Digest)
@@ -40,11 +44,14 @@ func Admit(r *Record, a Ask) Verdict {
 	switch {
 	case !r.Exists():
 		return Begin
+		// Its transaction may yet undo this step, so no outsider may rely on it.
 	case r.Bound && r.Transaction != p.Transaction:
 		return Conflict
 	}
 	switch r.State {
 	case ledger.Draft, ledger.AwaitingApproval:
+		// Nothing has been sent, so the requester may change their mind. Nobody
+		// else may swap the arguments that a person is about to review.
 		if r.Actor.ID == p.Actor.ID {
 			return choose(Join, Begin)
 		}
@@ -56,6 +63,8 @@ func Admit(r *Record, a Ask) Verdict {
 		if r.Bound && r.heardBy("") && same {
 			return Join // its transaction has acted on this ending, and must see it again when it is run again
 		}
+		// A caller who never learned of the failure, or is still in the request
+		// that failed, is only retrying. It gets the stored answer, not a new key.
 		if r.restartable() || r.heardBy(p.RequestID) && (!r.inRequest(p.RequestID) || a.Endless && r.repeatable(a)) {
 			return Begin
 		}
@@ -65,7 +74,10 @@ func Admit(r *Record, a Ask) Verdict {
 	return choose(Join, Conflict)
 }
 
-// repeatable reports whether a call after a success asks for another effect.
+// repeatable reports whether a call after an ending asks for another effect.
+// Someone who has not been told the ending cannot mean "do it again", so their
+// call is taken for a retry. Nor can a transaction or an outer tool that is being
+// run a second time.
 func (r *Record) repeatable(a Ask) bool {
 	p := a.Proposal
 	switch {
@@ -79,7 +91,9 @@ func (r *Record) repeatable(a Ask) bool {
 	return !a.Arrived.Before(r.Heard.Add(a.RepeatAfter))
 }
 
-// restartable reports whether r failed without the service having acted on its key.
+// restartable reports whether r failed without the service having acted on its
+// key. Only then can the key be used again: a service that has stored a refusal
+// under it would give the same refusal for ever.
 func (r *Record) restartable() bool { return r.State == ledger.Failed && !r.Spent }
 
 func (r *Record) inRequest(request string) bool { return request != "" && request == r.RequestID }
@@ -91,19 +105,23 @@ type Start struct {
 	Claim    Claim
 }
 
-func (e Start) apply(t *turn) error {
+func (e Start) apply(t *transition) error {
 	old := t.Record
 	again := old.restartable() && old.Digest == e.Proposal.Digest
 	if old.Exists() && !again {
 		t.log(ledger.Event{Kind: ledger.EventSuperseded, Actor: e.Proposal.Actor.ID, Args: old.Args})
 	}
 	if old.Charged && old.unsent() {
+		// The replaced round will never be sent, so it must not use up a limit.
 		t.Change.Refund = old.Charges
 	}
-	t.adopt(e.Proposal)
+	t.adoptRound(e.Proposal)
 	if again {
+		// The same round goes on under the same key. Asking again must not get
+		// round a wait that the service asked for.
 		t.IdempotencyKey, t.Attempts, t.FirstSent = old.IdempotencyKey, old.Attempts, old.FirstSent
 		t.NotBefore = old.NotBefore
+		// An approval covers one requester and the exact bytes that were shown.
 		sameBytes := bytes.Equal(old.Args, t.Args) && old.SecretSum == t.SecretSum
 		if sameBytes && old.Actor.ID == t.Actor.ID && old.approved() && t.now.Before(old.Approval.Expires) {
 			t.Approval = old.Approval
@@ -128,64 +146,60 @@ func (e Start) apply(t *turn) error {
 	return nil
 }
 
-// adopt replaces all that belongs to one round with round's, and keeps what
+// adoptRound replaces all that belongs to one round with from's, and keeps what
 // belongs to the intent.
-func (t *turn) adopt(round *Record) {
-	old := t.Record
-	t.Record = *round
-	t.Version, t.Change, t.Round = old.Version, old.Change, old.Round
-	t.Created, t.Updated, t.Latest = old.Created, old.Updated, old.Latest
-	t.History, t.Omitted = old.History, old.Omitted
-	t.Serial, t.Disproved, t.Won, t.Lost = old.Serial, old.Disproved, old.Won, old.Lost
-	t.Distrust, t.Approvals = old.Distrust, old.Approvals
-	t.Flag, t.Alarm = old.Flag, old.Alarm
-	t.Notices, t.NoticeAt, t.NotifyPending, t.Notified = old.Notices, old.NoticeAt, old.NotifyPending, old.Notified
-	if !old.Exists() {
+func (t *transition) adoptRound(from *Record) {
+	if !t.Exists() {
 		t.Created = t.now
 	}
+	t.take(from, perAttempt|perRound)
 }
 
-// patience is how long accepted work may take, beyond its own waits, before a person is told.
-const patience = 15 * time.Minute
+// overdueAfter is how long accepted work may take, beyond its own waits, before a person is told.
+const overdueAfter = 15 * time.Minute
 
 // accept makes an attempt due now.
-func (t *turn) accept() {
+func (t *transition) accept() {
 	t.State, t.Reason, t.Revisit = ledger.Due, "", t.stamp()
-	t.expect(later(t.stamp(), t.NotBefore))
-	t.ask()
+	t.setOverdue(later(t.stamp(), t.NotBefore))
+	t.restartExpiry()
 }
 
-// expect sets when work that can begin at from is overdue.
-func (t *turn) expect(from time.Time) {
-	t.Overdue = from.Add(patience).Add(t.Terms.LookupLag).Add(t.Terms.Timeout)
+// setOverdue sets when work that can begin at from is overdue. It leaves time
+// for an attempt and a lookup, so that a slow tool raises no false alarm.
+func (t *transition) setOverdue(from time.Time) {
+	t.Overdue = from.Add(overdueAfter).Add(t.Terms.LookupLag).Add(t.Terms.Timeout)
 }
 
-// ask starts Expiry afresh.
-func (t *turn) ask() {
+// restartExpiry notes that the intent is wanted as of now. Both its expiry and
+// its hold on similar calls count from here.
+func (t *transition) restartExpiry() {
 	t.Asked, t.Change.Dirty = t.stamp(), true
 	if t.Holds {
 		t.HoldEnd = t.Asked.Add(t.Terms.Expiry)
 	}
 }
 
-// Repeat is a call that joins the stored round.
+// Repeat is a call that joins the stored round. It shows that the intent is
+// still wanted, so unfinished work does not expire under a caller who keeps asking.
 type Repeat struct{}
 
-func (Repeat) apply(t *turn) error {
+func (Repeat) apply(t *transition) error {
 	// A caller in a tight loop costs one write a second.
-	if !t.Done() && !t.s.NoSend && t.Matches(t.s.Caller.Digest) && t.passed(t.Asked.Add(min(time.Second, t.Terms.Expiry/10))) {
-		t.ask()
+	if !t.Done() && !t.session.NoSend && t.Matches(t.session.Caller.Digest) && t.passed(t.Asked.Add(min(time.Second, t.Terms.Expiry/10))) {
+		t.restartExpiry()
 	}
 	return nil
 }
 
 // Conflicted is a call that was refused for its changed arguments. Its reply
-// says how the round ended. For a PUT that is enough to let the next call
-// through; anything else stays unheard until its own call is repeated.
+// says how the round ended. For an idempotent tool, such as a PUT, that is enough
+// to let the next call through. For any other, the changed call may be a reworded
+// retry, so the ending stays unheard until the original call is repeated.
 type Conflicted struct{}
 
-func (Conflicted) apply(t *turn) error {
-	if t.State == ledger.Succeeded && t.s.Terms.Idempotent && !t.Bound && t.Heard.IsZero() {
+func (Conflicted) apply(t *transition) error {
+	if t.State == ledger.Succeeded && t.session.Terms.Idempotent && !t.Bound && t.Heard.IsZero() {
 		t.Heard, t.Change.Dirty = t.stamp(), true
 	}
 	return nil

@@ -6,13 +6,18 @@ import (
 	"example.com/execlayer/ledger"
 )
 
-// age applies what the passage of time alone does to a record.
-func (t *turn) age() {
+// age applies what the passage of time alone does to a record. Every step runs
+// it, so all readers agree on the state even if no worker has run for days.
+func (t *transition) age() {
 	if t.State == ledger.Running && t.passed(t.Lease) {
-		// Never "free to run": the owner may have sent it, or may yet.
+		// The process that claimed the attempt has gone silent. It may have sent
+		// the request, or may yet, so treating the intent as free to run could
+		// cause a second effect.
 		t.State, t.Spent, t.Revisit, t.Attended = ledger.Unknown, true, t.Lease, time.Time{}
 		t.log(ledger.Event{Kind: ledger.EventLapsed, Time: t.Lease, Attempt: t.Attempts})
 	}
+	// A refund asked for last week must not go out today by surprise. Only an
+	// unsent round can expire: for any other, "failed" might be untrue.
 	if end := t.expires(); t.unsent() && t.passed(end) {
 		reason := "it expired before it could be sent"
 		if t.State != ledger.Due {
@@ -35,8 +40,8 @@ func (r *Record) unsent() bool {
 	return r.State == ledger.Draft || r.State == ledger.AwaitingApproval || r.State == ledger.Due && !r.Aborted
 }
 
-// eraseAt returns when retention ends. It waits for a person or a transaction
-// that still needs the record.
+// eraseAt returns when retention ends; zero is never. It waits while a person
+// has an alarm to look into, or a transaction may need the output for an undo.
 func (r *Record) eraseAt() time.Time {
 	if !r.Done() || r.Erased || r.Alarm != "" || r.Bound {
 		return time.Time{}
@@ -44,14 +49,21 @@ func (r *Record) eraseAt() time.Time {
 	return r.Settled.Add(r.Terms.Retention)
 }
 
-// erase drops what was said and keeps who the intent is, so that a repeat
-// months later is still recognized.
-func (t *turn) erase() {
-	t.Args, t.SealedArgs, t.SecretSum, t.Output, t.SealedOutput = nil, nil, Digest{}, nil, nil
-	t.History, t.Omitted, t.RequestText, t.Reason, t.Reverses = nil, 0, "", "", Payload{}
+// erase drops what was said and keeps who the intent is, so that a repeat months
+// later is still recognized and is not run again. The table in lifetime.go says
+// which fields go. Terms and Approval are only trimmed.
+func (t *transition) erase() {
+	gone := erased
+	if !t.MayHold() {
+		gone |= erasedUnlessHolding
+	}
+	if t.State == ledger.Succeeded {
+		gone |= erasedIfSucceeded
+	}
+	t.reset(gone)
 	t.Terms = Terms{Retention: t.Terms.Retention, NoOutput: t.Terms.NoOutput, SecretOutput: t.Terms.SecretOutput, Notify: t.Terms.Notify}
-	t.Asked, t.Settled = time.Time{}, time.Time{}
 	if t.Approval != nil {
+		// Who approved, and when, stays as evidence. Their notes are free text.
 		a := *t.Approval
 		a.Approvers = nil
 		for _, v := range t.Approval.Approvers {
@@ -59,26 +71,23 @@ func (t *turn) erase() {
 		}
 		t.Approval = &a
 	}
-	if !t.MayHold() {
-		t.KeyDigest, t.HoldEnd = Digest{}, time.Time{}
-	}
-	if t.State == ledger.Succeeded {
-		t.FirstSent, t.Charges, t.Charged = time.Time{}, nil, false
-	}
 	t.Erased, t.Change.Dirty = true, true
 }
 
-// alarm raises a flag that stays until a person clears it.
-func (t *turn) alarm(f ledger.Flag) { t.Alarm, t.Change.Dirty = f, true }
+// raiseAlarm sets a flag that stays until a person clears it, even into later rounds.
+func (t *transition) raiseAlarm(f ledger.Flag) { t.Alarm, t.Change.Dirty = f, true }
 
-// flag works out whether the record needs a person.
-func (t *turn) flag() {
+// updateFlag works out whether the record needs a person. An alarm comes first.
+// Other flags describe the present, and go away when their cause does.
+func (t *transition) updateFlag() {
 	f, since := t.Alarm, time.Time{}
 	switch {
-	case f != "", !t.working():
+	case f != "", !t.inProgress():
+		// Nobody is troubled while a resend or a lookup could still settle it.
 	case t.State == ledger.Unknown && !t.mayResend(t.stamp()) && (!t.Terms.Lookup || t.Searched):
 		f = ledger.FlagUnknown
-	case t.passed(t.Overdue) || t.behind() && t.Flag != "" && !t.Latest.Before(t.Overdue):
+		// A host whose clock is slow must not take down a flag that another raised.
+	case t.passed(t.Overdue) || t.clockBehind() && t.Flag != "" && !t.Latest.Before(t.Overdue):
 		f, since = ledger.FlagOverdue, t.Overdue
 		if t.Tool == TransactionTool && !t.Aborted {
 			f = ledger.FlagLeftOpen
@@ -98,6 +107,7 @@ func (t *turn) flag() {
 }
 
 // Timers are the times at which a record next needs the worker. Zero is never.
+// They are kept apart because not every process can serve each of them.
 type Timers struct {
 	Age    time.Time `wire:"1"` // any process can store what time has done
 	Work   time.Time `wire:"2"` // one with the tool can send or look up
@@ -106,7 +116,8 @@ type Timers struct {
 
 func (ts Timers) first() time.Time { return sooner(ts.Age, sooner(ts.Work, ts.Notice)) }
 
-// Timers returns r's timers.
+// Timers returns r's timers. Every deadline that age or updateFlag acts on must
+// be here, or nobody would be notified of it until the record is next read.
 func (r *Record) Timers() Timers {
 	ts := Timers{Age: r.eraseAt(), Notice: r.NoticeAt}
 	if r.Undoes == "" { // an undo is driven by its transaction, in order
@@ -121,7 +132,7 @@ func (r *Record) Timers() Timers {
 	if r.unsent() {
 		ts.Age = sooner(ts.Age, r.expires())
 	}
-	if r.working() && r.Flag == "" {
+	if r.inProgress() && r.Flag == "" {
 		ts.Age = sooner(ts.Age, r.Overdue)
 		if r.State == ledger.Unknown && r.mayResend(r.Latest) {
 			ts.Age = sooner(ts.Age, r.resendUntil())
@@ -133,7 +144,7 @@ func (r *Record) Timers() Timers {
 // Swept says that the worker came for the record's Age timer.
 type Swept struct{}
 
-func (Swept) apply(t *turn) error {
+func (Swept) apply(t *transition) error {
 	if t.passed(t.Timers().Age) {
 		t.Change.Dirty = true // its timers are worked out afresh
 	}

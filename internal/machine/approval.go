@@ -11,37 +11,46 @@ import (
 	"example.com/execlayer/policy"
 )
 
+// approved reports whether enough people have agreed. It does not check for expiry.
 func (r *Record) approved() bool { return r.Approval != nil && !r.Approval.Expires.IsZero() }
 
-// cleared reports whether an attempt has all the approval that d calls for. If
-// not, it asks for approval or, in doubt, stops the sending.
-func (t *turn) cleared(d policy.Decision) bool {
+// checkApproval reports whether an attempt has all the approval that d calls
+// for. If not, it asks for approval or, if the round is in doubt, bars the resend.
+// It runs before every attempt, so a policy that has become stricter applies to
+// work that was accepted earlier.
+func (t *transition) checkApproval(d policy.Decision) bool {
 	need := ledger.Approval{Roles: d.Approvers, Needed: max(1, d.Approvals)}
 	reason := d.Reason
 	switch {
+	// A rollback that waited for approval would leave a transaction half done.
 	case t.Undoes != "":
 		return true
 	case d.Level == policy.RequireApproval:
+		// A person said no. An agent must not get round that by asking again with
+		// arguments that the policy lets through.
 	case t.Distrust != nil:
 		need.Needed, reason = max(need.Needed, t.Distrust.Needed), "an earlier request for it was rejected"
 		if len(t.Distrust.Roles) > 0 {
 			need.Roles = t.Distrust.Roles
 		}
+		// A mistake here can be neither undone nor caught by the service.
 	case t.Terms.Irreversible && t.Terms.Dedupes == 0 && !d.AllowIrreversible:
 		reason = "it cannot be reversed"
 	default:
 		return true
 	}
 	if t.approved() {
-		need.Approvers = t.standing(need.Roles)
+		need.Approvers = t.validApprovers(need.Roles)
 		if len(need.Approvers) >= need.Needed {
 			return true
 		}
 	}
+	// "Awaiting approval" would say that nothing has been sent, which is untrue.
 	if t.State == ledger.Unknown {
 		t.forbid(d.Rule, "sending it again would need an approval that it does not have")
 		return false
 	}
+	// Each request has its own ID, so a page that shows an old one cannot approve this one.
 	t.Approvals++
 	need.ID = derive("approval", t.ID, strconv.Itoa(t.Approvals)).String()
 	t.State, t.Approval, t.Reason = ledger.AwaitingApproval, &need, Brief(reason)
@@ -50,26 +59,28 @@ func (t *turn) cleared(d policy.Decision) bool {
 	return false
 }
 
-// standing returns the agreements so far that are unexpired and come from one of roles.
-func (t *turn) standing(roles []string) []ledger.Approver {
+// validApprovers returns the agreements so far that are unexpired and come from one of roles.
+func (t *transition) validApprovers(roles []string) []ledger.Approver {
 	return slices.DeleteFunc(slices.Clone(t.Approval.Approvers), func(a ledger.Approver) bool {
 		return !qualifies(a.Actor, roles) || t.passed(a.Time.Add(t.Terms.Expiry))
 	})
 }
 
+// qualifies reports whether a has one of roles. With no roles, anyone qualifies.
 func qualifies(a policy.Actor, roles []string) bool {
 	return len(roles) == 0 || slices.ContainsFunc(a.Roles, func(role string) bool { return slices.Contains(roles, role) })
 }
 
-// Approve is one person's agreement.
+// Approve is one person's agreement. Nobody can approve what they asked for or
+// submitted, and nobody counts twice, so two approvals always mean two people.
 type Approve struct{ Order }
 
-func (e Approve) apply(t *turn) error {
+func (e Approve) apply(t *transition) error {
 	if err := e.check(t, ledger.AwaitingApproval); err != nil {
 		return err
 	}
 	a := *t.Approval
-	a.Approvers = t.standing(a.Roles)
+	a.Approvers = t.validApprovers(a.Roles)
 	switch {
 	case e.By.ID == t.Actor.ID, e.By.ID == t.Asker():
 		return fmt.Errorf("%w: the requester cannot approve; ask someone else", ErrForbidden)
@@ -80,7 +91,10 @@ func (e Approve) apply(t *turn) error {
 	}
 	a.Approvers = append(a.Approvers, ledger.Approver{Actor: e.By, Time: t.stamp(), Note: Brief(e.Note)})
 	if len(a.Approvers) >= a.Needed {
+		// The approval lasts only as long as its oldest agreement. Dated from the
+		// last, it would let a send rest on a yes that had already expired.
 		a.Expires = a.Approvers[0].Time.Add(t.Terms.Expiry)
+		// The world may have changed during the wait, so it is validated again.
 		t.Distrust, t.Recheck = nil, true
 		t.accept()
 	}
@@ -89,10 +103,11 @@ func (e Approve) apply(t *turn) error {
 	return nil
 }
 
-// Reject stops a round that has had no effect.
+// Reject stops a round that has had no effect. From then on, every round of the
+// intent needs approval, until one gets it.
 type Reject struct{ Order }
 
-func (e Reject) apply(t *turn) error {
+func (e Reject) apply(t *transition) error {
 	if err := e.check(t, ledger.Draft, ledger.AwaitingApproval, ledger.Due); err != nil {
 		return err
 	}
@@ -121,7 +136,7 @@ func (r *Record) Arguments() Arguments {
 	return Arguments{Payload{r.Args, r.SealedArgs}, r.Digest, r.SecretSum}
 }
 
-func (t *turn) setArgs(a Arguments) {
+func (t *transition) setArgs(a Arguments) {
 	t.Args, t.SealedArgs, t.Digest, t.SecretSum = a.Shown, a.Sealed, a.Digest, a.SecretSum
 }
 
@@ -132,13 +147,15 @@ type Submission struct {
 	Unchecked bool         `wire:"3"` // the edit was made where the tool's schema is not known
 }
 
-// Submit makes a person the requester of a draft.
+// Submit makes a person the requester of a draft. The drafter's digest is kept,
+// so that the agent's repeat of its own call joins this round and does not
+// conflict with the person's edit.
 type Submit struct {
 	Order
 	Edit *Arguments // nil: unedited. With a zero Digest, the worker has yet to check it
 }
 
-func (e Submit) apply(t *turn) error {
+func (e Submit) apply(t *transition) error {
 	if err := e.check(t, ledger.Draft); err != nil {
 		return err
 	}
@@ -156,8 +173,9 @@ func (e Submit) apply(t *turn) error {
 	return nil
 }
 
-// unsubmit makes a submitted draft a draft again, as it was.
-func (t *turn) unsubmit(reason string) {
+// unsubmit makes a submitted draft a draft again, as it was, so that one bad
+// edit does not throw the agent's work away.
+func (t *transition) unsubmit(reason string) {
 	t.Actor = t.Submission.Actor
 	t.setArgs(t.Submission.Args)
 	t.State, t.Reason, t.Submission = ledger.Draft, Brief(reason), nil

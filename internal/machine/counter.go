@@ -61,6 +61,7 @@ type LimitError struct {
 
 func (e *LimitError) Error() string { return fmt.Sprintf("it would exceed the limit %q", e.Name) }
 
+// span returns how long the charge counts against its limit.
 func (c Charge) span() time.Duration {
 	if c.Per == 0 {
 		return forever
@@ -69,7 +70,8 @@ func (c Charge) span() time.Duration {
 }
 
 // Settle returns the counters, by name, after a change's refunds and debits,
-// or a *LimitError. It does not modify counters.
+// or a *LimitError. It does not modify counters. Every debit is checked before
+// any is made, so a call that one limit refuses costs nothing against the others.
 func Settle(counters map[string]Counter, change Change) (map[string]Counter, error) {
 	next := map[string]Counter{}
 	for _, c := range slices.Concat(change.Refund, change.Debits) {
@@ -112,6 +114,8 @@ func distinct(charges []Charge) []Charge {
 	return out
 }
 
+// check returns nil if c fits. It counts from the newest bucket back, so the
+// first bucket that does not fit is the one whose expiry makes room.
 func (k Counter) check(c Charge) *LimitError {
 	if c.Amount > c.Max {
 		return &LimitError{Name: c.Name}
@@ -137,6 +141,7 @@ func (k Counter) bucket(t time.Time) int {
 	return slices.IndexFunc(k.Buckets, func(b Bucket) bool { return !b.End.Before(t) })
 }
 
+// debit adds c, and forgets the buckets that no limit can still ask about.
 func (k Counter) debit(c Charge) Counter {
 	for k.Keep != forever && len(k.Buckets) > 0 && c.At.After(k.Buckets[0].End.Add(k.Keep)) {
 		k.Dropped, k.Buckets = k.Buckets[0].End, k.Buckets[1:]
@@ -156,7 +161,9 @@ func (k Counter) debit(c Charge) Counter {
 	return k
 }
 
-// merged joins the two neighbours in the older half that are closest in time.
+// merged joins the two neighbours in the older half that are closest in time,
+// which bounds a counter's size. The sum takes the later end, so it is never
+// forgotten early.
 func (k Counter) merged() []Bucket {
 	gap := func(i int) time.Duration { return k.Buckets[i+1].End.Sub(k.Buckets[i].End) }
 	best := 0
@@ -169,6 +176,8 @@ func (k Counter) merged() []Bucket {
 	return slices.Delete(k.Buckets, best, best+1)
 }
 
+// refund takes c back. A charge whose bucket has been forgotten is not taken from
+// a newer one, which would make room that nobody gave up.
 func (k Counter) refund(c Charge) Counter {
 	// A bucket that has overflowed no longer knows its sum, and stays full.
 	if i := k.bucket(c.At); i >= 0 && c.At.After(k.Dropped) && k.Buckets[i].Amount != math.MaxInt64 {

@@ -34,7 +34,8 @@ func IntentID(namespace, tenant, tool string, parts ...string) string {
 	return derive(append([]string{"intent", namespace, tenant, tool}, parts...)...).String()
 }
 
-// RoundKey returns the idempotency key of one round of an intent.
+// RoundKey returns the idempotency key of one round of an intent. Each round has
+// its own, or the service would answer a new round with the last one's result.
 func RoundKey(id string, round int) string {
 	if round == 1 {
 		return id

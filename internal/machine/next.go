@@ -8,31 +8,33 @@ import (
 	"example.com/execlayer/retry"
 )
 
-// next is the table of what a session may do with a record.
-func (t *turn) next() Action {
-	s, status := t.s, t.Status(t.now)
+// next is the table of what a session may do with a record. The first case that
+// matches wins, and an empty case means that the session rests.
+func (t *transition) next() Action {
+	s, status := t.session, t.Status(t.now)
 	inDoubt := t.State == ledger.Unknown || t.overran(t.now)
 	sendAt := later(t.NotBefore, t.Latest)
 	do := Rest
 	switch {
-	case s.Caller != nil && t.outlived(s.Caller) != "":
-		return Action{Do: Rest, Status: t.outlived(s.Caller)}
+	case s.Caller != nil && t.replacedStatus(s.Caller) != "":
+		return Action{Do: Rest, Status: t.replacedStatus(s.Caller)}
 	case t.claimed:
 		do = Run
-	case !s.Drives, s.Stop, t.postponed, !t.working(), t.Tool == TransactionTool:
+	case !s.Drives, s.Stop, t.postponed, !t.inProgress(), t.Tool == TransactionTool:
+		// The worker leaves alone what a live caller is driving.
 	case s.Caller == nil && t.now.Before(t.Attended):
 
-	// In doubt, look first.
+		// In doubt, look first: a lookup can settle it, and cannot cause an effect.
 	case inDoubt && t.Terms.Lookup && s.Looked != t.Serial:
 		do = Look
 
-	// One attempt at a time.
+		// One attempt at a time. A second caller waits for the first one's result.
 	case t.State == ledger.Running:
 		if s.Caller != nil && s.Caller.Left == "" && !inDoubt {
 			do = Watch
 		}
 
-	// Send again only on proof that it is safe.
+		// In doubt, send again only while the service is sure to drop a repeat.
 	case s.NoSend, s.Sent >= t.Terms.Attempts:
 	case inDoubt && (t.Barred && s.Caller == nil || !later(t.now, sendAt).Before(t.resendUntil())):
 	case !t.now.Before(sendAt):
@@ -44,14 +46,16 @@ func (t *turn) next() Action {
 		return Action{Do: do, Status: status}
 	}
 	if s.Drives && s.Caller == nil && !s.Stop && t.passed(t.workAt()) {
-		t.backOff(time.Time{}) // the worker found nothing to do, and must not spin
+		t.putOff(time.Time{}) // the worker found nothing to do, and must not spin
 	}
 	return Action{Do: Rest, Until: t.newsAt(), Status: status}
 }
 
-// outlived returns what a caller is told if the record has left its round
-// behind. A round that ended without effect, and was asked for again, carries it along.
-func (r *Record) outlived(c *Caller) Status {
+// replacedStatus returns what a caller is told if the record has left its round
+// behind, and otherwise "". It keeps a slow caller from being given the result of
+// someone else's arguments. If its round ended without effect and the same thing
+// was asked for again, the caller follows the new round.
+func (r *Record) replacedStatus(c *Caller) Status {
 	if c.Round == 0 || c.Round == r.Round || c.Round > r.Won {
 		if r.Matches(c.Digest) {
 			return ""
@@ -69,8 +73,8 @@ func (r *Record) outlived(c *Caller) Status {
 	return Unknown
 }
 
-// working reports whether the round has been accepted and has not ended.
-func (r *Record) working() bool {
+// inProgress reports whether the round has been accepted and has not ended.
+func (r *Record) inProgress() bool {
 	return !r.Closed && (r.State == ledger.Due || r.State == ledger.Running || r.State == ledger.Unknown)
 }
 
@@ -93,6 +97,10 @@ func (r *Record) expires() time.Time {
 
 // resendUntil returns the time before which a send in doubt is harmless and
 // still wanted. It is zero if there is none.
+//
+// A resend is harmless if the tool is idempotent, if the service still remembers
+// the key, or if a lookup has shown that only nested writes, which replay, can
+// have applied.
 func (r *Record) resendUntil() time.Time {
 	switch k := r.Terms; {
 	case k.Idempotent, r.Nested != 0 && r.Searched && r.absenceCounts() && r.Tries < k.Attempts:
@@ -110,9 +118,9 @@ func (r *Record) mayResend(from time.Time) bool {
 	return !r.Barred && later(from, r.NotBefore).Before(r.resendUntil())
 }
 
-// ended returns the latest that any attempt ended. With no end recorded, that
+// lastEnded returns the latest that any attempt ended. With no end recorded, that
 // is when its owner, wherever it is, must have given up.
-func (r *Record) ended() time.Time {
+func (r *Record) lastEnded() time.Time {
 	if r.Token == 0 {
 		return r.Ended
 	}
@@ -120,9 +128,11 @@ func (r *Record) ended() time.Time {
 }
 
 // visibleAt returns when a lookup would see the effect of every attempt so far.
-func (r *Record) visibleAt() time.Time { return r.ended().Add(r.Terms.LookupLag) }
+func (r *Record) visibleAt() time.Time { return r.lastEnded().Add(r.Terms.LookupLag) }
 
 // absenceCounts reports whether "not found" can ever prove that nothing happened.
+// That takes a declared bound on the lookup's lag. For an effect that cannot be
+// reversed, the price of a wrong bound is too high, and a person decides.
 func (r *Record) absenceCounts() bool {
 	return r.Terms.LookupLag > 0 && !r.Terms.LagWithdrawn && !r.Terms.Irreversible
 }
@@ -131,7 +141,7 @@ func (r *Record) absenceCounts() bool {
 func (r *Record) workAt() time.Time {
 	at := later(r.Revisit, r.Attended)
 	switch {
-	case !r.working(), r.State == ledger.Running:
+	case !r.inProgress(), r.State == ledger.Running:
 		return time.Time{}
 	case r.Aborted, r.State == ledger.Unknown && r.Terms.Lookup:
 		return at
@@ -142,10 +152,10 @@ func (r *Record) workAt() time.Time {
 }
 
 // newsAt returns when a caller might as well come back; zero if nobody can say.
-func (t *turn) newsAt() time.Time {
+func (t *transition) newsAt() time.Time {
 	switch {
-	case !t.until.IsZero():
-		return t.until
+	case !t.postponedUntil.IsZero():
+		return t.postponedUntil
 	case t.State == ledger.Running && !t.overran(t.now):
 		return t.Lease
 	case t.State == ledger.Unknown && t.absenceCounts() && !t.mayResend(t.now) && t.now.Before(t.visibleAt()):
@@ -161,11 +171,11 @@ func (t *turn) newsAt() time.Time {
 // settles costs about a hundred visits in its first month, not thousands a day.
 const steadyVisits = 20
 
-// backOff sets when the worker comes back: no later than by, if that is set,
+// putOff sets when the worker comes back: no later than by, if that is set,
 // nor than the moment that something new becomes possible.
-func (t *turn) backOff(by time.Time) {
+func (t *transition) putOff(by time.Time) {
 	t.Visits++
-	wait := t.backoff(t.Visits)
+	wait := t.retryWait(t.Visits)
 	if t.Visits > steadyVisits {
 		wait = max(wait, t.stamp().Sub(t.Asked)/8)
 	}
@@ -177,8 +187,9 @@ func (t *turn) backOff(by time.Time) {
 	}
 }
 
-// backoff returns the wait after the nth failure. Its jitter comes from the ID.
-func (r *Record) backoff(n int) time.Duration {
+// retryWait returns the wait after the nth failure. Its jitter comes from the ID,
+// so intents that failed together do not retry together, and a step stays pure.
+func (r *Record) retryWait(n int) time.Duration {
 	h := fnv.New64a()
 	h.Write([]byte(r.ID))
 	return max(1, retry.Policy{Initial: r.Terms.Initial, Max: r.Terms.Max}.Backoff(n, h.Sum64()))

@@ -6,10 +6,11 @@ import (
 	"example.com/execlayer/ledger"
 )
 
-// notice makes a notice due when the record has begun to need a person, or has
-// ended with nobody there to be told. A notice is of the present state, so one
-// that is overtaken before delivery merges with the next or lapses.
-func (t *turn) notice(before *Record) {
+// updateNotice makes a notice due when the record has begun to need a person, or
+// has ended with nobody there to be told. It is stored in the same write as the
+// change, so a crash cannot lose it. A notice is of the present state, so one that
+// is overtaken before delivery merges with the next or lapses.
+func (t *transition) updateNotice(before *Record) {
 	if !t.Terms.Notify {
 		return
 	}
@@ -26,10 +27,11 @@ func (t *turn) notice(before *Record) {
 	}
 }
 
-// Notifying takes a due notice for delivery. If its deliverer dies, it is due again after Within.
+// Notifying takes a due notice for delivery, so that other workers leave it
+// alone. If its deliverer dies, it is due again after Within.
 type Notifying struct{ Within time.Duration }
 
-func (e Notifying) apply(t *turn) error {
+func (e Notifying) apply(t *transition) error {
 	if !t.passed(t.NoticeAt) {
 		return ErrStale
 	}
@@ -43,8 +45,9 @@ type Notified struct {
 	Delivered bool
 }
 
-func (e Notified) apply(t *turn) error {
+func (e Notified) apply(t *transition) error {
 	switch {
+	// Delivering an old notice must not cancel a newer one.
 	case !t.NotifyPending || t.Notices != e.Notice:
 	case e.Delivered:
 		t.NotifyPending, t.NoticeAt, t.Notified = false, time.Time{}, t.stamp()

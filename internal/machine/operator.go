@@ -24,8 +24,10 @@ type Order struct {
 	Note string
 }
 
-// check verifies that the record is as the person saw it, in one of states if any are given.
-func (o Order) check(t *turn, states ...ledger.State) error {
+// check verifies that the record is as the person saw it, in one of states if any
+// are given. Without it, a click on an old page could approve arguments that the
+// person never saw.
+func (o Order) check(t *transition, states ...ledger.State) error {
 	switch {
 	case t.Ref() != o.Seen:
 		return fmt.Errorf("%w since you saw it, and is now %s; read it again", ErrStale, t.State)
@@ -35,18 +37,20 @@ func (o Order) check(t *turn, states ...ledger.State) error {
 	return nil
 }
 
-func (o Order) log(t *turn, kind ledger.EventKind) {
+func (o Order) log(t *transition, kind ledger.EventKind) {
 	t.log(ledger.Event{Kind: kind, Actor: o.By.ID, Detail: o.Note})
 }
 
-// MarkSucceeded is outside word that the round had its effect.
+// MarkSucceeded is outside word, from a person or a webhook, that the round had
+// its effect. It need only name the right round: an effect that happened is still
+// a fact if the state has changed since. Saying it twice changes nothing.
 type MarkSucceeded struct {
 	Order
 	Output   Payload
 	RemoteID string
 }
 
-func (e MarkSucceeded) apply(t *turn) error {
+func (e MarkSucceeded) apply(t *transition) error {
 	if _, round, _ := ParseRef(e.Seen); round != t.Round {
 		return e.check(t)
 	}
@@ -60,15 +64,19 @@ func (e MarkSucceeded) apply(t *turn) error {
 }
 
 // MarkFailed is a person's word that the round had no effect.
+//
+// It is refused while a request may still land. Otherwise a person could check
+// the service, see nothing, and free the intent a moment before the effect appears.
 type MarkFailed struct{ Order }
 
-func (e MarkFailed) apply(t *turn) error {
+func (e MarkFailed) apply(t *transition) error {
 	if err := e.check(t, ledger.Due, ledger.Running, ledger.Unknown); err != nil {
 		return err
 	}
 	quietAt := t.visibleAt()
 	if t.Terms.LookupLag == 0 || t.Terms.LagWithdrawn {
-		quietAt = later(quietAt, t.ended().Add(t.Terms.Timeout))
+		// With no lag to rely on, allow one more timeout.
+		quietAt = later(quietAt, t.lastEnded().Add(t.Terms.Timeout))
 	}
 	switch {
 	case t.State == ledger.Running:
@@ -82,15 +90,17 @@ func (e MarkFailed) apply(t *turn) error {
 	return nil
 }
 
-// ClearFlag is a person's word that a finished record has been dealt with.
+// ClearFlag is a person's word that a finished record has been dealt with, or
+// that what a stuck rollback left behind may stay. Any other unfinished record
+// keeps its flag, or it would drop out of sight with its outcome still open.
 type ClearFlag struct{ Order }
 
-func (e ClearFlag) apply(t *turn) error {
+func (e ClearFlag) apply(t *transition) error {
 	if err := e.check(t); err != nil {
 		return err
 	}
 	switch {
-	case t.stuck():
+	case t.rollbackStuck():
 		t.settle(ledger.Unknown, t.Reason)
 		t.Closed = true
 	case !t.Done():

@@ -9,7 +9,8 @@ import (
 )
 
 // Record is a ledger.Record with the bookkeeping that the rules need. Fields
-// with a wire number are the stored format: add to them, never renumber.
+// with a wire number are the stored format: add to them, never renumber. Every
+// field has a line in lifetime.go, which says when it is reset.
 type Record struct {
 	ledger.Record `wire:"1"`
 	Version       ledger.Version // of the stored value; Absent for an intent that does not exist
@@ -28,12 +29,15 @@ type Record struct {
 	SealedOutput []byte `wire:"10"`
 	SecretSum    Digest `wire:"11"` // of the plain arguments' bytes, where Args is masked
 
-	// The claim. Token stays set until its attempt's end is recorded or ceases to matter.
+	// The claim. Token names the attempt, and stays set until its end is recorded or
+	// ceases to matter. Deadline is when the tool is told to stop. Lease is when its
+	// process, if silent, is presumed dead.
 	Token    uint64    `wire:"12"`
 	Deadline time.Time `wire:"13"`
 	Lease    time.Time `wire:"14"`
 
-	// Doubt. The current attempt's is the state Unknown.
+	// Doubt: whether an effect may exist that nobody has confirmed. Doubt about the
+	// latest attempt is the state Unknown.
 	Doubted   bool      `wire:"15"` // an attempt before the current one may have applied
 	Spent     bool      `wire:"16"` // an attempt was refused or in doubt, so the key cannot start again
 	Searched  bool      `wire:"17"` // a lookup found nothing, after the lag
@@ -42,13 +46,14 @@ type Record struct {
 	FirstSent time.Time `wire:"19"`
 	Ended     time.Time `wire:"20"` // the latest that any finished attempt ended
 
-	// Late news. Serial counts attempts over all rounds.
+	// What is needed to judge a success that is reported late. Serial counts
+	// attempts over all rounds, so it tells an old attempt from the present one.
 	Serial    int `wire:"21"`
 	Disproved int `wire:"22"` // attempts up to this serial were taken not to have applied
 	Won       int `wire:"23"` // the latest round that has a success
 	Lost      int `wire:"51"` // the latest round that was replaced without one
 
-	// Pacing.
+	// When the work is next taken up, and by whom. At Overdue a person is told.
 	Tries     int       `wire:"24"` // attempts since it last started
 	Visits    int       `wire:"25"` // times that it was put off since then
 	NotBefore time.Time `wire:"26"` // no send until then
@@ -56,14 +61,15 @@ type Record struct {
 	Attended  time.Time `wire:"28"` // a caller is presumed to wait until then
 	Overdue   time.Time `wire:"29"`
 
-	// Who knows how it ended.
+	// Who knows how it ended. Until HoldEnd, an ending that the requester has not
+	// heard holds similar calls: see [Holding].
 	Heard   time.Time `wire:"30"` // when any caller first did
 	Known   bool      `wire:"31"` // the actor who asked does
 	Pinned  []string  `wire:"32"` // requests for which it stays unheard
 	Holds   bool      `wire:"33"` // a retry of it could arrive as another intent
 	HoldEnd time.Time `wire:"34"`
 
-	// Authority.
+	// Who allowed it, and what it costs against limits.
 	Drafter     string           `wire:"35"` // who asked, once a person has submitted it
 	DraftDigest Digest           `wire:"36"`
 	Submission  *Submission      `wire:"37"` // set from a submission until it has passed its checks
@@ -94,7 +100,9 @@ type Payload struct {
 	Sealed []byte          `wire:"2"` // the whole, encrypted; nil if Shown hides nothing
 }
 
-// Change is what a step asks its caller to store and announce.
+// Change is what a step asks its caller to store and announce. The record, the
+// debits and the refund go in one write, so a crash cannot part a claim from its
+// charge. If Dirty is false, there is nothing to store.
 type Change struct {
 	Dirty  bool
 	Events []ledger.Event
@@ -123,7 +131,7 @@ func (r *Record) Matches(d Digest) bool { return d == r.Digest || d == r.DraftDi
 // Edited reports whether a person changed what the drafter asked for.
 func (r *Record) Edited() bool { return r.DraftDigest != Digest{} && r.DraftDigest != r.Digest }
 
-// View returns the public form of r as of now.
+// View returns the public form of r as of now. It stores nothing.
 func View(r Record, now time.Time) ledger.Record {
 	r, _, _ = Step(r, nil, Session{}, now)
 	v := r.Record
@@ -170,6 +178,10 @@ type Terms struct {
 }
 
 // tighten returns today's terms, with each guarantee no stronger than it was in t.
+//
+// Say a refund was sent without a key, and a later deploy declares that the tool's
+// service drops repeats. That is no help to the request already sent, and a resend
+// on the strength of it would pay twice.
 func (t Terms) tighten(today Terms) Terms {
 	today.Dedupes = min(t.Dedupes, today.Dedupes)
 	today.Idempotent = t.Idempotent && today.Idempotent

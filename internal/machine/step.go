@@ -3,14 +3,19 @@
 //
 // The rules share four ideas.
 //
-//   - A round is one try at an intent under one key, with one set of arguments.
-//     [Admit] says whether a call joins the stored round or begins another.
-//   - Doubt begins with an attempt that proves nothing, and ends only on proof.
-//     While it lasts, turn.next allows only what cannot cause a second effect.
+//   - An intent is one thing that someone wants done, such as a refund. A round
+//     is one try at it, under one idempotency key and with one set of arguments.
+//     An attempt is one run of the tool. [Admit] says whether a call joins the
+//     stored round or begins another.
+//   - A round is in doubt once an attempt has ended without proving whether it
+//     had an effect, as after a timeout. Only proof ends the doubt. While it
+//     lasts, transition.next allows only what cannot cause a second effect.
 //   - An ending is heard once a reply has reported it. Until then a similar call
 //     may be a retry in disguise, and [Holding] stops it.
-//   - Time acts when a record is read (turn.age), so no answer depends on a
-//     worker having run.
+//   - Time acts when a record is read (transition.age), so no answer depends on
+//     a worker having run.
+//
+// The scripts in testdata show the rules at work, one step at a time.
 package machine
 
 import (
@@ -24,7 +29,8 @@ import (
 )
 
 // An Event is something that happened to an intent, or that someone asks of it.
-type Event interface{ apply(*turn) error }
+// It may arrive late or twice, so each one checks that it still applies.
+type Event interface{ apply(*transition) error }
 
 // Session says who takes a step and what they have done so far. The zero value
 // is an onlooker, such as an operator.
@@ -62,7 +68,7 @@ type Verb int
 // The verbs.
 const (
 	Rest  Verb = iota // answer the caller, if any, and stop
-	Send              // authorize an attempt, then step with Claim, Denied or Postponed
+	Send              // authorize an attempt, then step with Claim, Forbidden or Postponed
 	Run               // the claim is made: run the tool, then step with Returned
 	Look              // run the lookup, then step with Looked
 	Wait              // sleep, then step with nil
@@ -70,14 +76,18 @@ const (
 )
 
 // Step applies the passage of time and then e, which may be nil. If the result's
-// Change is dirty, it must be stored before the action is taken. On an error
-// nothing changes.
+// Change is dirty, it must be stored before the action is taken: a tool that ran
+// on an unstored claim could be run again after a crash. On an error nothing changes.
+//
+// Step does not modify r, so a caller that loses a race to store the result can
+// read the record again and repeat the step.
 func Step(r Record, e Event, s Session, now time.Time) (Record, Action, error) {
-	t := turns.Get().(*turn)
-	defer turns.Put(t)
-	*t = turn{Record: r, s: s, now: now}
+	t := transitions.Get().(*transition)
+	defer transitions.Put(t)
+	*t = transition{Record: r, session: s, now: now}
 	t.Change = Change{}
 	if s.Terms != nil && t.Exists() && !t.Done() {
+		// This alone is not worth a write. It is stored with the next change.
 		t.Terms = t.Terms.tighten(*s.Terms)
 	}
 	t.age()
@@ -85,12 +95,13 @@ func Step(r Record, e Event, s Session, now time.Time) (Record, Action, error) {
 		if err := e.apply(t); err != nil {
 			return r, Action{}, err
 		}
+		// The event may have made something due, such as an erasure that was waiting.
 		t.age()
 	}
 	act := t.next()
-	t.attend(&act)
-	t.flag()
-	t.notice(&r)
+	t.trackCaller(&act)
+	t.updateFlag()
+	t.updateNotice(&r)
 	if t.Change.Dirty {
 		t.Latest = t.stamp()
 		t.Wake = t.Timers().first()
@@ -98,33 +109,35 @@ func Step(r Record, e Event, s Session, now time.Time) (Record, Action, error) {
 	return t.Record, act, nil
 }
 
-// turns saves allocating a large struct at every step.
-var turns = sync.Pool{New: func() any { return new(turn) }}
+// transitions saves allocating a large struct at every step.
+var transitions = sync.Pool{New: func() any { return new(transition) }}
 
-// turn is one step in progress. It shares slices and pointers with the record
-// that it was given, so it replaces them and never writes through them.
-type turn struct {
+// transition is one step in progress. It shares slices and pointers with the
+// record that it was given, so it replaces them and never writes through them.
+type transition struct {
 	Record
-	s   Session
-	now time.Time
+	session Session
+	now     time.Time
 
-	ownsHistory bool      // History is this step's own copy
-	claimed     bool      // this step made a claim
-	postponed   bool      // this step put the work off
-	until       time.Time // and until when, if that is known
-	reported    bool      // a waiting caller learns the result of this step
+	ownsHistory    bool      // History is this step's own copy
+	claimed        bool      // this step made a claim
+	postponed      bool      // this step put the work off
+	postponedUntil time.Time // and until when, if that is known
+	reported       bool      // a waiting caller learns the result of this step
 }
 
-// stamp is the time to store: a record's times never run backwards.
-func (t *turn) stamp() time.Time { return later(t.now, t.Latest) }
+// stamp is the time to store. Hosts' clocks differ, and a record's times must
+// never run backwards, or a wait would seem longer than it was.
+func (t *transition) stamp() time.Time { return later(t.now, t.Latest) }
 
-// behind reports whether the clock reads earlier than a time already stored.
-// While it does, no window is open and no wait has passed.
-func (t *turn) behind() bool { return t.now.Before(t.Latest) }
+// clockBehind reports whether the clock reads earlier than a time already stored.
+// Such a clock could take a key that the service has forgotten for one that it
+// still knows. So while it does, no window is open and no wait has passed.
+func (t *transition) clockBehind() bool { return t.now.Before(t.Latest) }
 
 // passed reports whether a deadline is set and has come.
-func (t *turn) passed(deadline time.Time) bool {
-	return !deadline.IsZero() && !t.behind() && !t.now.Before(deadline)
+func (t *transition) passed(deadline time.Time) bool {
+	return !deadline.IsZero() && !t.clockBehind() && !t.now.Before(deadline)
 }
 
 func later(a, b time.Time) time.Time {
@@ -150,8 +163,10 @@ const (
 	maxEventArgs = 4 << 10
 )
 
-// log adds e, which has just happened unless it says otherwise, to the history.
-func (t *turn) log(e ledger.Event) {
+// log adds e, which has just happened unless it says otherwise, to the history,
+// and marks the record dirty. A long history loses its middle, so that a record
+// stays small and still shows how it began and where it stands.
+func (t *transition) log(e ledger.Event) {
 	if e.Time.IsZero() {
 		e.Time = t.stamp()
 	}
@@ -193,8 +208,10 @@ func BriefArgs(args json.RawMessage) json.RawMessage {
 }
 
 // settle ends the round, unheard, and drops what only unfinished work needs.
-func (t *turn) settle(state ledger.State, reason string) {
+func (t *transition) settle(state ledger.State, reason string) {
 	if state == ledger.Failed || state == ledger.Rejected {
+		// No effect means no cost. If a success turns up after all, Disproved shows
+		// that it contradicts this ending.
 		t.Disproved = t.Serial
 		if t.Charged {
 			t.Change.Refund, t.Charged = t.Charges, false
@@ -203,11 +220,6 @@ func (t *turn) settle(state ledger.State, reason string) {
 			t.Alarm = ledger.FlagNotUndone
 		}
 	}
+	t.reset(perAttempt)
 	t.State, t.Reason, t.Settled = state, Brief(reason), t.stamp()
-	t.Heard, t.Known, t.Pinned = time.Time{}, false, nil
-	t.Token, t.Nested, t.Tries, t.Visits, t.Submission = 0, 0, 0, 0, nil
-	t.Doubted, t.Searched, t.Barred, t.Recheck = false, false, false, false
-	var never time.Time
-	t.Deadline, t.Lease, t.Ended, t.NotBefore = never, never, never, never
-	t.Revisit, t.Attended, t.Overdue = never, never, never
 }

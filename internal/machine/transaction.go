@@ -31,20 +31,20 @@ var (
 // Undecided reports whether r is a transaction that can still take steps.
 func (r *Record) Undecided() bool { return r.Tool == TransactionTool && r.State == ledger.Running }
 
-// stuck reports whether r is a rollback that only a person can end: it left
-// effects behind, or is overdue, as when a step's tool is wrapped nowhere.
-func (t *turn) stuck() bool {
+// rollbackStuck reports whether this is a rollback that only a person can end: it
+// left effects behind, or is overdue, as when a step's tool is wrapped nowhere.
+func (t *transition) rollbackStuck() bool {
 	return t.Aborted && !t.Done() && (t.State == ledger.Unknown || t.passed(t.Overdue))
 }
 
 // Open creates a transaction, or the undo of a step, unless it exists.
 type Open struct{ Proposal *Record }
 
-func (e Open) apply(t *turn) error {
+func (e Open) apply(t *transition) error {
 	if t.Exists() {
 		return nil
 	}
-	t.adopt(e.Proposal)
+	t.adoptRound(e.Proposal)
 	t.Round, t.IdempotencyKey = 1, t.ID
 	t.accept()
 	if t.Tool == TransactionTool {
@@ -54,11 +54,12 @@ func (e Open) apply(t *turn) error {
 	return nil
 }
 
-// Enlist adds a step to a transaction, in the write that begins the step. The
-// transaction expires with the shortest-lived of its steps.
+// Enlist adds a step to a transaction, in the write that begins the step, so no
+// effect can exist that a rollback would not find. The transaction expires with
+// the shortest-lived of its steps.
 type Enlist struct{ Step *Record }
 
-func (e Enlist) apply(t *turn) error {
+func (e Enlist) apply(t *transition) error {
 	others := slices.DeleteFunc(slices.Clone(t.Steps), func(id string) bool { return id == e.Step.ID })
 	switch {
 	case !t.Undecided():
@@ -69,19 +70,20 @@ func (e Enlist) apply(t *turn) error {
 		t.Terms.Expiry = e.Step.Terms.Expiry
 	}
 	t.Steps = append(others, e.Step.ID)
-	t.ask()
+	t.restartExpiry()
 	t.Overdue = t.expires()
 	return nil
 }
 
-// Decide commits or aborts a transaction, once, and only if no step is open.
+// Decide commits or aborts a transaction, once, and only if no step is open. A
+// step that is still in doubt could take effect after the rollback had passed it.
 type Decide struct {
 	Steps  []Record // stepped to the present
 	Abort  bool
 	Reason string
 }
 
-func (e Decide) apply(t *turn) error {
+func (e Decide) apply(t *transition) error {
 	if t.Undecided() && OpenStep(e.Steps) == nil {
 		t.decide(e.Abort, ledger.Event{Detail: e.Reason})
 	}
@@ -98,12 +100,12 @@ func OpenStep(steps []Record) *Record {
 	return nil
 }
 
-func (t *turn) decide(abort bool, event ledger.Event) {
+func (t *transition) decide(abort bool, event ledger.Event) {
 	if abort {
 		event.Kind, t.Aborted = ledger.EventAborted, true
 		t.accept()
-		if t.s.Caller != nil {
-			t.Revisit = t.Revisit.Add(t.s.Lease) // the caller rolls back, unless it dies
+		if t.session.Caller != nil {
+			t.Revisit = t.Revisit.Add(t.session.Lease) // the caller rolls back, unless it dies
 		}
 	} else {
 		event.Kind = ledger.EventCommitted
@@ -119,7 +121,7 @@ type RolledBack struct {
 	Until   time.Time // when that one may have news
 }
 
-func (e RolledBack) apply(t *turn) error {
+func (e RolledBack) apply(t *transition) error {
 	if !t.Aborted || t.Done() {
 		return nil
 	}
@@ -128,11 +130,12 @@ func (e RolledBack) apply(t *turn) error {
 	}
 	switch {
 	case e.Waiting, t.State == ledger.Unknown && some(ledger.Succeeded):
-		t.backOff(e.Until)
+		t.putOff(e.Until)
 		return nil
+		// An effect remains, so neither "undone" nor "failed" would be true.
 	case some(ledger.Succeeded):
 		t.State, t.Alarm, t.Reason = ledger.Unknown, ledger.FlagNotUndone, "not every step could be undone"
-		t.backOff(time.Time{})
+		t.putOff(time.Time{})
 	case some(ledger.Undone):
 		t.Alarm = ""
 		t.settle(ledger.Undone, "")
@@ -152,7 +155,7 @@ type Resolve struct {
 	Happened bool
 }
 
-func (e Resolve) apply(t *turn) error {
+func (e Resolve) apply(t *transition) error {
 	if e.Happened && t.State == ledger.Succeeded {
 		return nil
 	}
@@ -166,7 +169,7 @@ func (e Resolve) apply(t *turn) error {
 		t.decide(!e.Happened, ledger.Event{Actor: e.By.ID, Detail: e.Note})
 	case e.Happened, t.Closed:
 		return fmt.Errorf("%w: it was aborted; to accept what it left behind, clear its flag", ErrStale)
-	case !t.stuck():
+	case !t.rollbackStuck():
 		return fmt.Errorf("%w: its rollback is under way", ErrRunning)
 	default:
 		t.Alarm = ""
@@ -179,35 +182,37 @@ func (e Resolve) apply(t *turn) error {
 // Reversed says that an undo succeeded, perhaps after its transaction ended.
 type Reversed struct{ Undo string }
 
-func (e Reversed) apply(t *turn) error {
+func (e Reversed) apply(t *transition) error {
+	// The undo of an earlier round says nothing of this round's effect.
 	if UndoID(&t.Record) == e.Undo {
 		t.reverse()
 	}
 	return nil
 }
 
-func (t *turn) reverse() {
+func (t *transition) reverse() {
 	if t.State == ledger.Succeeded {
 		t.settle(ledger.Undone, "")
 		t.log(ledger.Event{Kind: ledger.EventUndone})
 	}
 }
 
-// Stranded says that a step cannot be undone.
+// Stranded says that a step cannot be undone. Its effect stays, so a person is told.
 type Stranded struct{ Reason string }
 
-func (e Stranded) apply(t *turn) error {
+func (e Stranded) apply(t *transition) error {
 	if t.Bound && t.State == ledger.Succeeded && t.Reason == "" {
 		t.Reason = e.Reason
-		t.alarm(ledger.FlagNotUndone)
+		t.raiseAlarm(ledger.FlagNotUndone)
 	}
 	return nil
 }
 
-// Released frees a step, in the write that ends its transaction.
+// Released frees a step, in the write that ends its transaction. Until then no
+// other call can use the step, and retention cannot erase it.
 type Released struct{ Transaction *Record }
 
-func (e Released) apply(t *turn) error {
+func (e Released) apply(t *transition) error {
 	if !t.Bound || t.Transaction != e.Transaction.ID {
 		return nil
 	}
@@ -224,10 +229,11 @@ func (e Released) apply(t *turn) error {
 	return nil
 }
 
-// Dropped stops an undo that is still to come, in the write that ends its transaction.
+// Dropped stops an undo that is still to come, in the write that ends its
+// transaction. Otherwise it could reverse what a person has reversed by hand.
 type Dropped struct{}
 
-func (Dropped) apply(t *turn) error {
+func (Dropped) apply(t *transition) error {
 	if t.State == ledger.Running {
 		return fmt.Errorf("%w: undo %s is running; wait for it to end", ErrRunning, t.ID)
 	}

@@ -1,0 +1,53 @@
+package machine
+
+import (
+	"time"
+
+	"example.com/execlayer/internal/mark"
+	"example.com/execlayer/ledger"
+)
+
+// Looked is the end of a lookup that began at Began, when the record was Before.
+//
+// Finding the effect settles the round. Not finding it proves much less: the
+// request may still be on its way, or the service's search may lag its writes.
+type Looked struct {
+	Before *Record
+	Began  time.Time
+	Result
+}
+
+func (e Looked) apply(t *transition) error {
+	event := ledger.Event{Round: e.Before.Round, Attempt: e.Before.Attempts, Detail: e.Detail}
+	if e.OK {
+		event.Kind = ledger.EventFound
+		t.succeed(e.Before, e.Result, event)
+		return nil
+	}
+	// The lookup cannot speak for an attempt that was claimed after it began.
+	if t.Serial != e.Before.Serial || t.State != ledger.Unknown && t.State != ledger.Running {
+		return nil
+	}
+	// "Not found" counts only if no attempt was running, and the lookup began
+	// after the last one's effect would have become visible.
+	quiet := t.State == ledger.Unknown && e.Before.State == ledger.Unknown
+	conclusive := quiet && !t.clockBehind() && !e.Began.Before(later(t.visibleAt(), e.Before.Latest))
+	event.Kind = ledger.EventNotFound
+	switch {
+	case e.Mark == mark.RefusedUnderKey && t.Nested == 0:
+		event.Kind = ledger.EventRefused
+		t.settle(ledger.Failed, e.Detail)
+	case e.Failed:
+		event.Kind = ledger.EventLookupFailed
+		t.putOff(time.Time{})
+		t.Revisit = later(t.Revisit, t.stamp().Add(e.Wait))
+	case conclusive && t.absenceCounts() && t.Nested == 0:
+		t.Disproved = t.Serial
+		t.retry("no attempt reached the service")
+	default:
+		t.Searched = t.Searched || conclusive
+		t.putOff(time.Time{})
+	}
+	t.log(event)
+	return nil
+}

@@ -1,0 +1,72 @@
+package machine
+
+import (
+	"slices"
+
+	"example.com/execlayer/ledger"
+)
+
+// succeed takes the news that the round in from had its effect.
+//
+// The news can come at any time. A process that was frozen for an hour may report
+// a success after a person has marked the round failed, or after a new round has
+// replaced it. The effect is real all the same, so the record must say so. Where
+// someone may have acted on the failure, there may be two effects, and an alarm
+// tells a person.
+func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
+	own := from.IdempotencyKey == t.IdempotencyKey
+	// A lookup or a person vouches for the round, not for one attempt of it.
+	contradicts := from.Serial <= t.Disproved && (event.Kind == ledger.EventSucceeded || !own)
+	// A recorded success is never overwritten, since callers have been given its
+	// output. Late news can only raise an alarm or supply an output that was missing.
+	if from.Round <= t.Won {
+		if contradicts || !own && (from.Terms.Idempotent || from.Round == t.Round) {
+			t.raiseAlarm(ledger.FlagContradicted)
+		}
+		if own && t.State == ledger.Succeeded && t.Output == nil && !t.Erased {
+			t.setOutput(res)
+		}
+		t.log(event)
+		return
+	}
+	if !own {
+		// The round that succeeded takes the place of the one that replaced it,
+		// which must not go on to cause a second effect.
+		t.log(ledger.Event{Kind: ledger.EventSuperseded, Args: t.Args})
+		t.adoptRound(from)
+		t.Charged, t.Bound = false, false
+	} else if t.Erased {
+		// Retention erased a failure. The success gets a retention of its own.
+		t.Args, t.SealedArgs, t.Terms, t.Erased = from.Args, from.SealedArgs, from.Terms, false
+	}
+	if t.Undoes != "" {
+		t.Alarm = "" // the effect is reversed after all
+	} else if contradicts || t.State.Settled() {
+		t.raiseAlarm(ledger.FlagContradicted)
+	}
+	// The charge was refunded when the round failed. The money has moved after
+	// all, so it is charged again, even past the limit.
+	if !t.Charged && len(from.Charges) > 0 {
+		t.Charges, t.Charged = slices.Clone(from.Charges), true
+		for i := range t.Charges {
+			t.Charges[i].At = t.stamp()
+		}
+		t.Change.Debits, t.Change.Forced, t.Change.Refund = t.Charges, true, nil
+	}
+	if contradicts || t.State.Settled() {
+		// Whoever was told "failed" may try again in other words, long after the
+		// first hold ran out. Hold them afresh, until they hear of the success.
+		t.restartExpiry()
+	}
+	t.Won = t.Round
+	t.settle(ledger.Succeeded, "")
+	t.setOutput(res)
+	t.log(event)
+}
+
+func (t *transition) setOutput(res Result) {
+	t.Output, t.SealedOutput = res.Output.Shown, res.Output.Sealed
+	if res.RemoteID != "" {
+		t.RemoteID = Brief(res.RemoteID)
+	}
+}
