@@ -44,8 +44,8 @@ func Admit(r *Record, a Ask) Verdict {
 	switch {
 	case !r.Exists():
 		return Begin
-		// Its transaction may yet undo this step, so no outsider may rely on it.
 	case r.Bound && r.Transaction != p.Transaction:
+		// Its transaction may yet undo this step, so no outsider may rely on it.
 		return Conflict
 	}
 	switch r.State {
@@ -56,6 +56,7 @@ func Admit(r *Record, a Ask) Verdict {
 			return choose(Join, Begin)
 		}
 	case ledger.Succeeded:
+		// The effect exists. Only a deliberate repeat may cause another.
 		if r.repeatable(a) {
 			return Begin
 		}
@@ -70,6 +71,7 @@ func Admit(r *Record, a Ask) Verdict {
 		}
 		return choose(Join, Begin)
 	case ledger.Due, ledger.Running, ledger.Unknown:
+		// The effect may be on its way, so changed arguments would make a second one.
 	}
 	return choose(Join, Conflict)
 }
@@ -84,10 +86,13 @@ func (r *Record) repeatable(a Ask) bool {
 	case !r.heardBy(p.RequestID), p.Transaction != "" && p.Transaction == r.Transaction:
 		return false
 	case p.Terms.Idempotent:
+		// Setting a value again is harmless, and needed if it has changed meanwhile.
 		return true
 	case a.RepeatAfter == 0, a.Nested && r.inRequest(p.RequestID):
 		return false
 	}
+	// The wait counts from when the ending was heard, not from when it happened,
+	// so a retry that was merely slow to arrive is not run as a repeat.
 	return !a.Arrived.Before(r.Heard.Add(a.RepeatAfter))
 }
 
@@ -96,10 +101,15 @@ func (r *Record) repeatable(a Ask) bool {
 // under it would give the same refusal for ever.
 func (r *Record) restartable() bool { return r.State == ledger.Failed && !r.Spent }
 
+// inRequest reports whether request began this round. Calls that have no
+// request ID are never taken to share a request.
 func (r *Record) inRequest(request string) bool { return request != "" && request == r.RequestID }
 
 // Start begins the round that a call proposes, and takes it as far as the
-// decision allows: to a draft, an approval request or a claim.
+// decision allows: to a draft, an approval request or a claim. Doing it all in
+// one step lets a new call cost a single write before its tool runs.
+//
+// It trusts that [Admit] said Begin of this same record.
 type Start struct {
 	Proposal *Record
 	Claim    Claim
@@ -127,6 +137,7 @@ func (e Start) apply(t *transition) error {
 			t.Approval = old.Approval
 		}
 	} else {
+		// A caller who still waits for the old round must not be told that it was done.
 		if t.Won != t.Round {
 			t.Lost = t.Round
 		}
@@ -158,7 +169,8 @@ func (t *transition) adoptRound(from *Record) {
 // overdueAfter is how long accepted work may take, beyond its own waits, before a person is told.
 const overdueAfter = 15 * time.Minute
 
-// accept makes an attempt due now.
+// accept makes an attempt due now. Expiry starts again, so time spent waiting
+// for a person does not count against the sending.
 func (t *transition) accept() {
 	t.State, t.Reason, t.Revisit = ledger.Due, "", t.stamp()
 	t.setOverdue(later(t.stamp(), t.NotBefore))

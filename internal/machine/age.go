@@ -24,9 +24,11 @@ func (t *transition) age() {
 			reason = "it expired while it waited for a person"
 		}
 		t.settle(ledger.Failed, reason)
+		// It ended when it expired, however much later anyone looked.
 		t.Settled = later(end, t.Updated)
 		t.log(ledger.Event{Kind: ledger.EventExpired, Time: end})
 	}
+	// A requester who never comes back to hear the ending is not held for ever.
 	if t.MayHold() && t.passed(t.HoldEnd) {
 		t.HoldEnd, t.Change.Dirty = time.Time{}, true
 	}
@@ -35,7 +37,8 @@ func (t *transition) age() {
 	}
 }
 
-// unsent reports whether the round is open and no attempt can have applied.
+// unsent reports whether the round is open and no attempt can have applied. A
+// transaction that is rolling back is Due too, but its steps have had effects.
 func (r *Record) unsent() bool {
 	return r.State == ledger.Draft || r.State == ledger.AwaitingApproval || r.State == ledger.Due && !r.Aborted
 }
@@ -83,11 +86,11 @@ func (t *transition) updateFlag() {
 	f, since := t.Alarm, time.Time{}
 	switch {
 	case f != "", !t.inProgress():
-		// Nobody is troubled while a resend or a lookup could still settle it.
 	case t.State == ledger.Unknown && !t.mayResend(t.stamp()) && (!t.Terms.Lookup || t.Searched):
+		// Nobody is troubled while a resend or a lookup could still settle it.
 		f = ledger.FlagUnknown
-		// A host whose clock is slow must not take down a flag that another raised.
 	case t.passed(t.Overdue) || t.clockBehind() && t.Flag != "" && !t.Latest.Before(t.Overdue):
+		// A host whose clock is slow must not take down a flag that another raised.
 		f, since = ledger.FlagOverdue, t.Overdue
 		if t.Tool == TransactionTool && !t.Aborted {
 			f = ledger.FlagLeftOpen
@@ -141,7 +144,9 @@ func (r *Record) Timers() Timers {
 	return ts
 }
 
-// Swept says that the worker came for the record's Age timer.
+// Swept says that the worker came for the record's Age timer. It forces a write
+// even if time has changed nothing, or the worker would keep finding the same
+// timer due.
 type Swept struct{}
 
 func (Swept) apply(t *transition) error {

@@ -26,19 +26,21 @@ func (t *transition) checkApproval(d policy.Decision) bool {
 	case t.Undoes != "":
 		return true
 	case d.Level == policy.RequireApproval:
+	case t.Distrust != nil:
 		// A person said no. An agent must not get round that by asking again with
 		// arguments that the policy lets through.
-	case t.Distrust != nil:
 		need.Needed, reason = max(need.Needed, t.Distrust.Needed), "an earlier request for it was rejected"
 		if len(t.Distrust.Roles) > 0 {
 			need.Roles = t.Distrust.Roles
 		}
-		// A mistake here can be neither undone nor caught by the service.
 	case t.Terms.Irreversible && t.Terms.Dedupes == 0 && !d.AllowIrreversible:
+		// A mistake here can be neither undone nor caught by the service.
 		reason = "it cannot be reversed"
 	default:
 		return true
 	}
+	// The policy may ask for other roles or more people than it did. The
+	// agreements that still qualify are kept, so nobody has to approve twice.
 	if t.approved() {
 		need.Approvers = t.validApprovers(need.Roles)
 		if len(need.Approvers) >= need.Needed {
@@ -114,6 +116,7 @@ func (e Reject) apply(t *transition) error {
 	if t.Tool == TransactionTool {
 		return fmt.Errorf("%w: a transaction cannot be rejected; its rollback is under way", ErrStale)
 	}
+	// Remember who had to approve, so that asking again cannot find an easier judge.
 	if t.Approval != nil {
 		t.Distrust = &ledger.Approval{Roles: t.Approval.Roles, Needed: t.Approval.Needed}
 	} else if t.Distrust == nil {
@@ -124,7 +127,8 @@ func (e Reject) apply(t *transition) error {
 	return nil
 }
 
-// Arguments are a round's arguments as stored.
+// Arguments are a round's arguments as stored. They are replaced together, so
+// that the digest always describes the bytes that would be sent.
 type Arguments struct {
 	Payload   `wire:"1"`
 	Digest    Digest `wire:"2"`
@@ -162,6 +166,8 @@ func (e Submit) apply(t *transition) error {
 	event := ledger.Event{Kind: ledger.EventSubmitted, Actor: e.By.ID, Detail: e.Note}
 	t.Submission = &Submission{Actor: t.Actor, Args: t.Arguments()}
 	t.Drafter, t.DraftDigest, t.Recheck = t.Actor.ID, t.Digest, true
+	// The policy will judge the person. The tenant stays, since an operator may
+	// have none, and the intent must not move out of its own.
 	t.Actor = policy.Actor{ID: e.By.ID, Tenant: t.Actor.Tenant, Roles: e.By.Roles}
 	if e.Edit != nil {
 		event.Args = t.Args

@@ -28,7 +28,8 @@ func (e Nesting) apply(t *transition) error {
 	return nil
 }
 
-// Result is how an attempt or a lookup ended.
+// Result is how an attempt or a lookup ended. On an error, Mark is what the
+// error proves, and Wait is how long the service asked to be left alone.
 type Result struct {
 	OK       bool // it succeeded, or found the effect
 	Output   Payload
@@ -53,6 +54,7 @@ type Returned struct {
 
 func (e Returned) apply(t *transition) error {
 	event := ledger.Event{Round: e.Claimed.Round, Attempt: e.Claimed.Attempts, Detail: e.Detail}
+	// A success counts whoever holds the claim by now: the effect is real.
 	if e.OK {
 		event.Kind = ledger.EventSucceeded
 		t.succeed(e.Claimed, e.Result, event)
@@ -75,6 +77,7 @@ func (e Returned) apply(t *transition) error {
 	}
 	t.Token, t.Ended = 0, later(t.Ended, t.stamp())
 	t.NotBefore = t.stamp().Add(max(t.retryWait(t.Tries), e.Wait))
+	// Once the service may have stored something under the key, the key is spent.
 	refused := e.Mark == mark.Refused || e.Mark == mark.RefusedUnderKey
 	switch {
 	case refused:
@@ -91,9 +94,11 @@ func (e Returned) apply(t *transition) error {
 	case e.Mark == mark.RefusedUnderKey && t.Terms.Dedupes > 0 && t.Nested == 0, refused && !t.Doubted:
 		t.settle(ledger.Failed, e.Detail)
 	case t.Doubted, e.Mark == mark.None:
+		// This attempt or an earlier one may have applied.
 		t.State = ledger.Unknown
 		t.putOff(time.Time{})
 	default:
+		// No attempt has applied, so another cannot cause a second effect.
 		notBefore := t.NotBefore
 		if t.retry(cmp.Or(e.Unsent, "the service could not take it")); e.Wait > 0 {
 			t.postponedUntil, t.NotBefore = notBefore, notBefore // a failure keeps it, for a call that starts again

@@ -53,6 +53,8 @@ func (t *transition) claim(c Claim) {
 	t.Recheck, t.Barred, t.Searched = false, false, false
 	t.NotBefore, t.Revisit, t.Attended = time.Time{}, time.Time{}, time.Time{}
 	t.Attempts, t.Tries, t.Serial = t.Attempts+1, t.Tries+1, t.Serial+1
+	// The service's memory of the key runs from the first send. Counting from
+	// a later one would allow a resend after it has forgotten.
 	if t.FirstSent.IsZero() {
 		t.FirstSent = t.now
 	}
@@ -61,6 +63,7 @@ func (t *transition) claim(c Claim) {
 }
 
 // Forbidden says that the next attempt was not allowed, or is no longer valid.
+// Like a Claim, it is ignored if the record has changed since it was judged.
 type Forbidden struct {
 	Seen     ledger.Ref
 	Decision policy.Decision // if the policy was asked
@@ -83,12 +86,14 @@ func (t *transition) forbid(rule, reason string) {
 	// round stays unknown.
 	case t.State == ledger.Unknown:
 		t.postponed = true
+		// The history need not say so again at every visit.
 		if t.Barred {
 			return
 		}
 		t.Barred, t.Reason = true, Brief(reason)
 		t.putOff(time.Time{})
 	case t.Submission != nil:
+		// The person's edit was at fault, so they get the draft back to mend.
 		kind = ledger.EventReturned
 		t.unsubmit(reason)
 	default:

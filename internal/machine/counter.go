@@ -9,7 +9,8 @@ import (
 	"example.com/execlayer/policy"
 )
 
-// Charge is one limit's cost for one round.
+// Charge is one limit's cost for one round. The record keeps it, so that a
+// refund gives back what was taken even if the policy has changed since.
 type Charge struct {
 	Name   string        `wire:"1"`
 	Amount int64         `wire:"2"`
@@ -101,7 +102,8 @@ func Settle(counters map[string]Counter, change Change) (map[string]Counter, err
 	return next, nil
 }
 
-// distinct keeps one charge for each name: the one with the shortest span.
+// distinct keeps one charge for each name, since limits that share a counter must
+// not be charged twice. It keeps the shortest span, whose buckets are the finest.
 func distinct(charges []Charge) []Charge {
 	var out []Charge
 	for _, c := range charges {
@@ -186,5 +188,6 @@ func (k Counter) refund(c Charge) Counter {
 	return k
 }
 
-// add adds two amounts that are not negative, stopping at the largest.
+// add adds two amounts that are not negative, stopping at the largest. A sum that
+// wrapped round would be negative, and would lift the limit.
 func add(a, b int64) int64 { return a + min(b, math.MaxInt64-a) }

@@ -39,6 +39,8 @@ func (r *Record) Status(now time.Time) Status {
 		}
 		return Pending
 	case ledger.Succeeded:
+		// The effect happened but its output is missing, as after erasure. Saying
+		// "succeeded" would hand the caller a zero value as if it were the result.
 		if r.Output == nil && !r.Terms.NoOutput {
 			return AlreadyDone
 		}
@@ -62,6 +64,7 @@ func (r *Record) Status(now time.Time) Status {
 func (t *transition) trackCaller(act *Action) {
 	c := t.session.Caller
 	drove := t.session.Drives && (t.claimed || t.session.Sent > 0 || t.session.Looked > 0)
+	// A caller from an earlier round hears nothing of this one.
 	if c == nil || t.replacedStatus(c) != "" {
 		return
 	}
@@ -95,6 +98,7 @@ func (t *transition) hear(actor, request string) {
 	}
 	if t.Heard.IsZero() {
 		t.Heard, t.Change.Dirty = t.stamp(), true
+		// A request that has just been told "failed" must not get a new key by asking again.
 		if t.State != ledger.Succeeded {
 			t.keepUnheard(request)
 		}
@@ -150,7 +154,9 @@ func (Missed) apply(t *transition) error {
 	return nil
 }
 
-// HeldUp says that a call was held by this intent and told how it ended.
+// HeldUp says that a call was held by this intent and told how it ended. Its
+// request stays held, since the agent may only reword the call once more. A later
+// request from the same actor is free.
 type HeldUp struct{ Actor, Request string }
 
 func (e HeldUp) apply(t *transition) error {
@@ -196,6 +202,8 @@ func Holding(r, p *Record, now time.Time) Hold {
 	case !alike && (!near || stored):
 		return Free
 	case r.Told == "" && r.attended(now):
+		// Two calls made side by side are usually two wishes. If the first caller
+		// is still there and gets its answer, the second was no retry.
 		return Unsure
 	}
 	return Held

@@ -29,7 +29,9 @@ func derive(parts ...string) uuid.UUID {
 	return id
 }
 
-// IntentID returns the ID of the intent that parts name among a tenant's calls of a tool.
+// IntentID returns the ID of the intent that parts name among a tenant's calls of
+// a tool. It is derived and not drawn at random, so a retry finds the same record
+// from any process, even one that never saw the first call.
 func IntentID(namespace, tenant, tool string, parts ...string) string {
 	return derive(append([]string{"intent", namespace, tenant, tool}, parts...)...).String()
 }
@@ -43,7 +45,8 @@ func RoundKey(id string, round int) string {
 	return derive("round", id, strconv.Itoa(round)).String()
 }
 
-// UndoID returns the ID of the intent that reverses step's current round.
+// UndoID returns the ID of the intent that reverses step's current round. A
+// rollback that is run twice finds the same undo, and so reverses the step once.
 func UndoID(step *Record) string {
 	return derive("undo", step.ID, strconv.Itoa(step.Round)).String()
 }

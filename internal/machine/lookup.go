@@ -34,17 +34,23 @@ func (e Looked) apply(t *transition) error {
 	conclusive := quiet && !t.clockBehind() && !e.Began.Before(later(t.visibleAt(), e.Before.Latest))
 	event.Kind = ledger.EventNotFound
 	switch {
+	// The service itself says that nothing under this key did or will apply.
 	case e.Mark == mark.RefusedUnderKey && t.Nested == 0:
 		event.Kind = ledger.EventRefused
 		t.settle(ledger.Failed, e.Detail)
 	case e.Failed:
+		// A lookup that could not ask has learned nothing, so the doubt stays.
 		event.Kind = ledger.EventLookupFailed
 		t.putOff(time.Time{})
 		t.Revisit = later(t.Revisit, t.stamp().Add(e.Wait))
 	case conclusive && t.absenceCounts() && t.Nested == 0:
+		// Nothing applied, so it is safe to send again. If one of these attempts
+		// turns out to have succeeded after all, Disproved makes that an alarm.
 		t.Disproved = t.Serial
 		t.retry("no attempt reached the service")
 	default:
+		// Not found, but that is no proof. Once waiting longer cannot help,
+		// Searched lets the record be flagged for a person.
 		t.Searched = t.Searched || conclusive
 		t.putOff(time.Time{})
 	}

@@ -19,27 +19,30 @@ func (t *transition) next() Action {
 	case s.Caller != nil && t.replacedStatus(s.Caller) != "":
 		return Action{Do: Rest, Status: t.replacedStatus(s.Caller)}
 	case t.claimed:
+		// Once stored, a claim says that the tool may have run, so it must be seen through.
 		do = Run
 	case !s.Drives, s.Stop, t.postponed, !t.inProgress(), t.Tool == TransactionTool:
-		// The worker leaves alone what a live caller is driving.
 	case s.Caller == nil && t.now.Before(t.Attended):
+		// There is no work, or this session may not do it. A transaction has no tool to run.
+		// The worker leaves alone what a live caller is driving.
 
-		// In doubt, look first: a lookup can settle it, and cannot cause an effect.
 	case inDoubt && t.Terms.Lookup && s.Looked != t.Serial:
+		// In doubt, look first: a lookup can settle it, and cannot cause an effect.
 		do = Look
 
-		// One attempt at a time. A second caller waits for the first one's result.
 	case t.State == ledger.Running:
+		// One attempt at a time. A second caller waits for the first one's result.
 		if s.Caller != nil && s.Caller.Left == "" && !inDoubt {
 			do = Watch
 		}
 
-		// In doubt, send again only while the service is sure to drop a repeat.
 	case s.NoSend, s.Sent >= t.Terms.Attempts:
 	case inDoubt && (t.Barred && s.Caller == nil || !later(t.now, sendAt).Before(t.resendUntil())):
 	case !t.now.Before(sendAt):
+		// In doubt, send again only while the service is sure to drop a repeat.
 		do = Send
 	case s.Caller != nil && sendAt.Sub(t.now) <= t.Terms.Max:
+		// A caller waits out a short pause. A longer one is left to the worker.
 		return Action{Do: Wait, Until: sendAt, Status: status}
 	}
 	if do != Rest {
@@ -62,6 +65,7 @@ func (r *Record) replacedStatus(c *Caller) Status {
 		}
 		return Replaced
 	}
+	// The caller's round, or one after it, has succeeded, and the record has moved on.
 	switch sameValue := r.Won == r.Round && r.Matches(c.Digest); {
 	case sameValue && r.Terms.Idempotent:
 		return ""
@@ -70,6 +74,7 @@ func (r *Record) replacedStatus(c *Caller) Status {
 	case sameValue:
 		return ""
 	}
+	// The record no longer says how the caller's round ended, so do not guess.
 	return Unknown
 }
 
@@ -78,12 +83,14 @@ func (r *Record) inProgress() bool {
 	return !r.Closed && (r.State == ledger.Due || r.State == ledger.Running || r.State == ledger.Unknown)
 }
 
-// overran reports whether an attempt is still running past its deadline.
+// overran reports whether an attempt is still running past its deadline. A tool
+// that ignores its context may yet have its effect, so callers are told "unknown".
 func (r *Record) overran(now time.Time) bool {
 	return r.State == ledger.Running && r.Token != 0 && !now.Before(r.Deadline)
 }
 
-// expires returns when the request, or its approval, stops being good; zero is never.
+// expires returns when the request, or its approval, stops being good; zero is
+// never. Repeating the call extends the request, but never the approval.
 func (r *Record) expires() time.Time {
 	if r.Terms.Expiry == 0 {
 		return time.Time{}
@@ -106,7 +113,8 @@ func (r *Record) resendUntil() time.Time {
 	case k.Idempotent, r.Nested != 0 && r.Searched && r.absenceCounts() && r.Tries < k.Attempts:
 		return r.expires()
 	case k.Dedupes > 0:
-		// The attempt must end, and its request land, while the service still knows the key.
+		// The attempt must end, and its request land, while the service still
+		// knows the key. A resend that arrived just after would be a second effect.
 		lastStart := r.FirstSent.Add(k.Dedupes).Add(-max(k.LookupLag, k.Timeout)).Add(-k.Timeout)
 		return sooner(lastStart.Add(1), r.expires())
 	}
@@ -137,7 +145,9 @@ func (r *Record) absenceCounts() bool {
 	return r.Terms.LookupLag > 0 && !r.Terms.LagWithdrawn && !r.Terms.Irreversible
 }
 
-// workAt returns when a worker that has the tool can do something for r; zero is never.
+// workAt returns when a worker that has the tool can do something for r; zero is
+// never. A round in doubt that can be neither looked up nor resent has no such
+// time: it waits for a person, and costs the worker nothing.
 func (r *Record) workAt() time.Time {
 	at := later(r.Revisit, r.Attended)
 	switch {
@@ -152,6 +162,7 @@ func (r *Record) workAt() time.Time {
 }
 
 // newsAt returns when a caller might as well come back; zero if nobody can say.
+// It is only advice, and coming back sooner is harmless.
 func (t *transition) newsAt() time.Time {
 	switch {
 	case !t.postponedUntil.IsZero():

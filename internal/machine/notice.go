@@ -23,6 +23,7 @@ func (t *transition) updateNotice(before *Record) {
 		t.Notices++
 		t.NotifyPending, t.NoticeAt, t.Change.Dirty = true, t.stamp(), true
 	case t.NotifyPending && !t.NeedsPerson() && !t.State.Settled():
+		// Someone has dealt with it already, and a notice would call them for nothing.
 		t.NotifyPending, t.NoticeAt, t.Change.Dirty = false, time.Time{}, true
 	}
 }
@@ -39,7 +40,9 @@ func (e Notifying) apply(t *transition) error {
 	return nil
 }
 
-// Notified is the end of a try at delivering the record's nth notice.
+// Notified is the end of a try at delivering the record's nth notice. A failed
+// try is repeated ever less often, so a broken hook neither loses the notice nor
+// keeps the worker busy.
 type Notified struct {
 	Notice    int
 	Delivered bool

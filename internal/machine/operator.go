@@ -17,7 +17,8 @@ var (
 	ErrForbidden = errors.New("execlayer: forbidden")
 )
 
-// Order is what every action of a person carries.
+// Order is what every action of a person carries: the record as they saw it,
+// who they are, and a note for the history.
 type Order struct {
 	Seen ledger.Ref
 	By   policy.Actor

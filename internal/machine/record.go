@@ -16,13 +16,17 @@ type Record struct {
 	Version       ledger.Version // of the stored value; Absent for an intent that does not exist
 	Change        Change         // what the last Step did
 
+	// Times, and the tool's terms. They are stored so that a process without the
+	// tool, such as the command line, reaches the same answers as one with it.
 	Latest  time.Time `wire:"2"` // the latest time ever stored here
 	Wake    time.Time `wire:"3"` // the earliest of Timers, as last stored
 	Terms   Terms     `wire:"4"`
 	Asked   time.Time `wire:"5"` // Expiry counts from here
 	Settled time.Time `wire:"6"` // Retention counts from here
 
-	// What the arguments mean, and the plain forms of Args and Output, encrypted.
+	// Digest stands for what the arguments mean, however they are spelt, and tells
+	// a repeat from a conflict. Where Args or Output has secrets masked, the Sealed
+	// field has the whole of it, encrypted.
 	Digest       Digest `wire:"7"`
 	KeyDigest    Digest `wire:"8"` // zero for a tool with no key fields
 	SealedArgs   []byte `wire:"9"`
@@ -79,7 +83,7 @@ type Record struct {
 	Charges     []Charge         `wire:"41"`
 	Charged     bool             `wire:"42"` // the counters hold Charges now
 
-	// People.
+	// What a person must be told.
 	Alarm    ledger.Flag `wire:"43"` // a flag that only a person clears
 	Notices  int         `wire:"44"` // notices ever due
 	NoticeAt time.Time   `wire:"45"` // the next try at the pending one
@@ -117,7 +121,8 @@ func (r *Record) Exists() bool { return r.Round > 0 }
 // Done reports whether nothing more is expected to happen in this round.
 func (r *Record) Done() bool { return r.State.Settled() || r.Closed }
 
-// Asker is the actor whose call began this round.
+// Asker is the actor whose call began this round. A person who submits a draft
+// becomes its Actor, but it is still the drafter who might retry.
 func (r *Record) Asker() string {
 	if r.DraftDigest != (Digest{}) {
 		return r.Drafter
@@ -125,7 +130,8 @@ func (r *Record) Asker() string {
 	return r.Actor.ID
 }
 
-// Matches reports whether a call with these arguments repeats this round.
+// Matches reports whether a call with these arguments repeats this round, as it
+// stands or as it was drafted.
 func (r *Record) Matches(d Digest) bool { return d == r.Digest || d == r.DraftDigest }
 
 // Edited reports whether a person changed what the drafter asked for.
@@ -135,6 +141,8 @@ func (r *Record) Edited() bool { return r.DraftDigest != Digest{} && r.DraftDige
 func View(r Record, now time.Time) ledger.Record {
 	r, _, _ = Step(r, nil, Session{}, now)
 	v := r.Record
+	// A record written by a clock far ahead makes no progress until that time
+	// comes. It would look merely slow, so say why.
 	if v.Flag == "" && !r.Done() && r.Latest.Sub(now) > clockTolerance {
 		v.Flag = ledger.FlagClock
 	}
@@ -148,7 +156,8 @@ func View(r Record, now time.Time) ledger.Record {
 // clockTolerance is how far hosts' clocks may differ before a person is told.
 const clockTolerance = time.Minute
 
-// label fills in what an event in a history does not repeat.
+// label fills in the fields that a stored event leaves out, because they would
+// be the same all through the history.
 func (r *Record) label(e *ledger.Event) {
 	e.IntentID, e.Tool, e.Tenant = r.ID, r.Tool, r.Actor.Tenant
 	if e.Attempt > 0 {
@@ -159,22 +168,28 @@ func (r *Record) label(e *ledger.Event) {
 // Terms are what a tool declares, as far as the rules need it. A record keeps
 // the terms that it was sent under, so a process without the tool can judge it.
 type Terms struct {
+	// What makes it safe to send again in doubt. The service drops a repeated key
+	// for Dedupes, or the tool is Idempotent, or a Lookup can find the effect,
+	// which it is sure to see once LookupLag has passed.
 	Dedupes      time.Duration `wire:"1"`
 	Idempotent   bool          `wire:"2"`
 	Lookup       bool          `wire:"3"`
 	LookupLag    time.Duration `wire:"4"`
 	Irreversible bool          `wire:"5"`
-	Timeout      time.Duration `wire:"6"`
-	Expiry       time.Duration `wire:"7"` // zero: none
-	Retention    time.Duration `wire:"8"`
-	Attempts     int           `wire:"9"`
-	Initial      time.Duration `wire:"10"`
-	Max          time.Duration `wire:"11"`
-	Notify       bool          `wire:"12"` // the application has a hook
-	SecretArgs   []string      `wire:"13"`
-	SecretOutput []string      `wire:"14"`
-	NoOutput     bool          `wire:"15"` // the output type is struct{}
-	LagWithdrawn bool          `wire:"16"` // one deploy declared LookupLag and another did not: it is waited out, and proves nothing
+	// How long an attempt may run, a request stays good, and an ended record keeps its content.
+	Timeout   time.Duration `wire:"6"`
+	Expiry    time.Duration `wire:"7"` // zero: none
+	Retention time.Duration `wire:"8"`
+	// The retry policy: how many attempts, and the first and longest wait between them.
+	Attempts int           `wire:"9"`
+	Initial  time.Duration `wire:"10"`
+	Max      time.Duration `wire:"11"`
+	// What else a process without the tool must know.
+	Notify       bool     `wire:"12"` // the application has a hook
+	SecretArgs   []string `wire:"13"`
+	SecretOutput []string `wire:"14"`
+	NoOutput     bool     `wire:"15"` // the output type is struct{}
+	LagWithdrawn bool     `wire:"16"` // one deploy declared LookupLag and another did not: it is waited out, and proves nothing
 }
 
 // tighten returns today's terms, with each guarantee no stronger than it was in t.

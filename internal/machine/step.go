@@ -33,7 +33,8 @@ import (
 type Event interface{ apply(*transition) error }
 
 // Session says who takes a step and what they have done so far. The zero value
-// is an onlooker, such as an operator.
+// is an onlooker, such as an operator, who is never told to send or look up.
+// Its counts are not stored, so a crash loses them, and no guarantee rests on them.
 type Session struct {
 	Terms *Terms        // what the tool declares today; nil where it is not wrapped
 	Lease time.Duration // how long this process is trusted in silence
@@ -47,7 +48,8 @@ type Session struct {
 	Caller *Caller // nil for the worker
 }
 
-// Caller is the call on whose behalf a step is taken.
+// Caller is the call on whose behalf a step is taken. The machine needs it in
+// order to record who has been told what.
 type Caller struct {
 	Actor, Request string
 	Digest         Digest
@@ -98,6 +100,8 @@ func Step(r Record, e Event, s Session, now time.Time) (Record, Action, error) {
 		// The event may have made something due, such as an erasure that was waiting.
 		t.age()
 	}
+	// The order matters: what the caller is told decides whether a notice is
+	// owed, and all of these can move the timers.
 	act := t.next()
 	t.trackCaller(&act)
 	t.updateFlag()
@@ -173,9 +177,11 @@ func (t *transition) log(e ledger.Event) {
 	if e.Round == 0 {
 		e.Round = t.Round
 	}
+	// An event that is noticed late, such as a lapse, must not put the history out of order.
 	e.Time = later(e.Time, t.Updated)
 	e.State, e.Detail, e.Args = t.State, Brief(e.Detail), BriefArgs(e.Args)
 	t.Updated, t.Change.Dirty = e.Time, true
+	// Appending in place could write into the history of the record that Step was given.
 	if !t.ownsHistory {
 		t.History, t.ownsHistory = append(make([]ledger.Event, 0, len(t.History)+2), t.History...), true
 	}
@@ -191,7 +197,8 @@ func (t *transition) log(e ledger.Event) {
 // Brief cuts an error or a note to the length that is stored.
 func Brief(text string) string { return Clip(text, maxDetail) }
 
-// Clip cuts text to about n bytes of valid UTF-8.
+// Clip cuts text to about n bytes of valid UTF-8. The text may come from a
+// service's error, and so may be of any size and hold any bytes.
 func Clip(text string, n int) string {
 	if len(text) > n {
 		return strings.ToValidUTF8(text[:n], "") + "…"
@@ -210,13 +217,14 @@ func BriefArgs(args json.RawMessage) json.RawMessage {
 // settle ends the round, unheard, and drops what only unfinished work needs.
 func (t *transition) settle(state ledger.State, reason string) {
 	if state == ledger.Failed || state == ledger.Rejected {
-		// No effect means no cost. If a success turns up after all, Disproved shows
+		// No effect means no cost. If a success comes after all, Disproved shows
 		// that it contradicts this ending.
 		t.Disproved = t.Serial
 		if t.Charged {
 			t.Change.Refund, t.Charged = t.Charges, false
 		}
 		if t.Undoes != "" {
+			// An undo that fails leaves its step's effect in place.
 			t.Alarm = ledger.FlagNotUndone
 		}
 	}

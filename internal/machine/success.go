@@ -14,8 +14,11 @@ import (
 // someone may have acted on the failure, there may be two effects, and an alarm
 // tells a person.
 func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
+	// own is false if another round has replaced the one that succeeded.
 	own := from.IdempotencyKey == t.IdempotencyKey
-	// A lookup or a person vouches for the round, not for one attempt of it.
+	// The news contradicts the record if that attempt was declared to have had no
+	// effect. A lookup or a person vouches for the round and not for one attempt
+	// of it, so their word may be about a later attempt, and contradicts nothing.
 	contradicts := from.Serial <= t.Disproved && (event.Kind == ledger.EventSucceeded || !own)
 	// A recorded success is never overwritten, since callers have been given its
 	// output. Late news can only raise an alarm or supply an output that was missing.
@@ -64,6 +67,8 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 	t.log(event)
 }
 
+// setOutput stores what a success returned. A report with no remote ID does not
+// wipe out one that is already known.
 func (t *transition) setOutput(res Result) {
 	t.Output, t.SealedOutput = res.Output.Shown, res.Output.Sealed
 	if res.RemoteID != "" {

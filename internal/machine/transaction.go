@@ -37,7 +37,8 @@ func (t *transition) rollbackStuck() bool {
 	return t.Aborted && !t.Done() && (t.State == ledger.Unknown || t.passed(t.Overdue))
 }
 
-// Open creates a transaction, or the undo of a step, unless it exists.
+// Open creates a transaction, or the undo of a step, unless it exists. Opening
+// it again after a crash therefore carries on with the same one.
 type Open struct{ Proposal *Record }
 
 func (e Open) apply(t *transition) error {
@@ -60,6 +61,7 @@ func (e Open) apply(t *transition) error {
 type Enlist struct{ Step *Record }
 
 func (e Enlist) apply(t *transition) error {
+	// A step that begins again moves to the end, since steps are undone last first.
 	others := slices.DeleteFunc(slices.Clone(t.Steps), func(id string) bool { return id == e.Step.ID })
 	switch {
 	case !t.Undecided():
@@ -100,6 +102,8 @@ func OpenStep(steps []Record) *Record {
 	return nil
 }
 
+// decide commits or aborts. An abort is stored before any undo runs, so that the
+// worker finishes the rollback if the caller dies.
 func (t *transition) decide(abort bool, event ledger.Event) {
 	if abort {
 		event.Kind, t.Aborted = ledger.EventAborted, true
@@ -114,7 +118,9 @@ func (t *transition) decide(abort bool, event ledger.Event) {
 	t.log(event)
 }
 
-// RolledBack is the end of one pass over an aborted transaction's steps.
+// RolledBack is the end of one pass over an aborted transaction's steps. The
+// transaction's ending is read from the steps themselves, so it never claims more
+// than was really reversed.
 type RolledBack struct {
 	Steps   []Record
 	Waiting bool      // the pass stopped at an undo that has not ended
@@ -129,11 +135,12 @@ func (e RolledBack) apply(t *transition) error {
 		return slices.ContainsFunc(e.Steps, func(r Record) bool { return r.Transaction == t.ID && r.State == s })
 	}
 	switch {
+	// An undo is still under way, or nothing has changed since a person was told.
 	case e.Waiting, t.State == ledger.Unknown && some(ledger.Succeeded):
 		t.putOff(e.Until)
 		return nil
-		// An effect remains, so neither "undone" nor "failed" would be true.
 	case some(ledger.Succeeded):
+		// An effect remains, so neither "undone" nor "failed" would be true.
 		t.State, t.Alarm, t.Reason = ledger.Unknown, ledger.FlagNotUndone, "not every step could be undone"
 		t.putOff(time.Time{})
 	case some(ledger.Undone):
@@ -216,6 +223,7 @@ func (e Released) apply(t *transition) error {
 	if !t.Bound || t.Transaction != e.Transaction.ID {
 		return nil
 	}
+	// Either every undo succeeded, or a person has reversed the rest by hand.
 	if e.Transaction.State == ledger.Undone {
 		t.reverse()
 	}
