@@ -22,24 +22,21 @@ func (t *transition) next() Action {
 		// Once stored, a claim says that the tool may have run, so it must be seen through.
 		do = Run
 	case !s.Drives, s.Stop, t.postponed, !t.inProgress(), t.Tool == TransactionTool:
-	case s.Caller == nil && t.now.Before(t.Attended):
 		// There is no work, or this session may not do it. A transaction has no tool to run.
+	case s.Caller == nil && t.now.Before(t.Attended):
 		// The worker leaves alone what a live caller is driving.
-
 	case inDoubt && t.Terms.Lookup && s.Looked != t.Serial:
 		// In doubt, look first: a lookup can settle it, and cannot cause an effect.
 		do = Look
-
 	case t.State == ledger.Running:
 		// One attempt at a time. A second caller waits for the first one's result.
 		if s.Caller != nil && s.Caller.Left == "" && !inDoubt {
 			do = Watch
 		}
-
 	case s.NoSend, s.Sent >= t.Terms.Attempts:
 	case inDoubt && (t.Barred && s.Caller == nil || !later(t.now, sendAt).Before(t.resendUntil())):
-	case !t.now.Before(sendAt):
 		// In doubt, send again only while the service is sure to drop a repeat.
+	case !t.now.Before(sendAt):
 		do = Send
 	case s.Caller != nil && sendAt.Sub(t.now) <= t.Terms.Max:
 		// A caller waits out a short pause. A longer one is left to the worker.
