@@ -10,6 +10,7 @@
 package execlayer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,25 +20,11 @@ import (
 	"sync"
 	"time"
 
-	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/internal/records"
+	"example.com/execlayer/internal/engine"
+	"example.com/execlayer/internal/engine/process"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/boltledger"
 	"example.com/execlayer/policy"
-)
-
-// Errors of the operator's methods. Test for them with [errors.Is].
-var (
-	// ErrNotFound means that there is no such intent, or that it is another tenant's.
-	ErrNotFound = errors.New("execlayer: no such intent")
-	// ErrStale means that the record is no longer as it was seen, or is not in a state that allows the action.
-	ErrStale = machine.ErrStale
-	// ErrRunning means that an attempt may still take effect.
-	ErrRunning = machine.ErrRunning
-	// ErrForbidden means that the context has no actor, or one who may not do this.
-	ErrForbidden = machine.ErrForbidden
-	// ErrClosed means that Close has been called.
-	ErrClosed = errors.New("execlayer: the layer is closed")
 )
 
 // Config holds a layer's settings. The zero value is safe.
@@ -94,35 +81,25 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-const (
-	defaultLease     = 15 * time.Second
-	defaultTimeout   = 30 * time.Second
-	defaultExpiry    = 24 * time.Hour
-	defaultRetention = 30 * 24 * time.Hour
-)
+// Clock is a layer's source of time. Package execlayertest has a fake one.
+// Watching for other processes and retrying the ledger run on real time;
+// everything else runs on the Clock.
+type Clock interface {
+	Now() time.Time
+	// Sleep returns nil after d, or the context's error if that ends first.
+	Sleep(ctx context.Context, d time.Duration) error
+	// AfterFunc calls f after d, unless stop is called first. f may block, and
+	// may use the clock.
+	AfterFunc(d time.Duration, f func()) (stop func() bool)
+}
 
 // Layer runs wrapped tools against one ledger. It is safe for concurrent use,
 // and any number of layers, in any number of processes, may share a ledger.
 type Layer struct {
-	cfg     Config
-	db      *records.DB
-	sealer  sealer
-	handler Handler
+	engine  *engine.Engine
+	handler Handler      // the chain, inside the application's middleware
 	release func() error // closes the store, if the layer owns it
-
-	calls   sync.Pool // of *call, which is large
-	tools   toolbox
-	flights flights
-	worker  worker
-	backlog backlog
-
-	closing context.Context // ends when Close is called
-	stop    context.CancelFunc
-
-	mu     sync.Mutex
-	busy   int // calls and background work that Close waits for
-	idle   sync.Cond
-	closed func() error
+	closed  func() error
 }
 
 // Open returns a layer on the bbolt ledger at path, which it creates if need
@@ -146,103 +123,54 @@ func New(store ledger.Store, cfg Config) (*Layer, error) {
 	if store == nil {
 		return nil, errors.New("execlayer: the store is nil; open one with boltledger, pgledger or memledger")
 	}
-	cfg, err := cfg.complete()
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	e, err := engine.New(store, chain(), cfg.forEngine())
 	if err != nil {
 		return nil, err
 	}
-	l := &Layer{cfg: cfg, release: func() error { return nil }}
-	if l.sealer, err = newSealer(cfg.SealKeys); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), defaultTimeout)
-	defer cancel()
-	if l.db, err = records.Open(ctx, store); err == nil && cfg.AuditRetention > 0 {
-		err = l.db.KeepEvents(ctx, cfg.AuditRetention)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("execlayer: %w", err)
-	}
-	l.calls.New = func() any { return new(call) }
+	l := &Layer{engine: e, release: func() error { return nil }}
 	l.handler = l.serve
 	for _, m := range slices.Backward(cfg.Middleware) {
 		l.handler = m(l.handler)
 	}
-	l.idle.L = &l.mu
-	l.closed = sync.OnceValue(l.shutDown)
-	l.closing, l.stop = context.WithCancel(context.Background())
-	l.backlog.init(l)
-	l.worker.start(l)
+	l.closed = sync.OnceValue(func() error { return errors.Join(e.Close(), l.release()) })
 	return l, nil
 }
 
-// complete checks c and fills in its defaults.
-func (c Config) complete() (Config, error) {
+func (c Config) check() error {
 	switch {
 	case c.Lease < 0 || c.Lease > 0 && c.Lease < time.Millisecond:
-		return c, fmt.Errorf("execlayer: Config.Lease is %v; give a duration such as 15*time.Second, or zero for that default", c.Lease)
+		return fmt.Errorf("execlayer: Config.Lease is %v; give a duration such as 15*time.Second, or zero for that default", c.Lease)
 	case c.AuditRetention < 0:
-		return c, errors.New("execlayer: Config.AuditRetention is negative; give a duration, or zero to leave it as it is")
+		return errors.New("execlayer: Config.AuditRetention is negative; give a duration, or zero to leave it as it is")
 	case slices.ContainsFunc(c.Middleware, func(m Middleware) bool { return m == nil }):
-		return c, errors.New("execlayer: Config.Middleware holds a nil; remove it")
+		return errors.New("execlayer: Config.Middleware holds a nil; remove it")
 	}
-	if c.Clock == nil {
-		c.Clock = realClock{}
-	}
-	if c.Logger == nil {
-		c.Logger = slog.Default()
-	}
-	if c.Lease == 0 {
-		c.Lease = defaultLease
-	}
-	c.Versions = maps.Clone(c.Versions)
-	return c, nil
+	return nil
 }
+
+// forEngine returns c with its defaults filled in.
+func (c Config) forEngine() engine.Config {
+	if c.Clock == nil {
+		c.Clock = process.RealClock{}
+	}
+	return engine.Config{
+		Namespace: c.Namespace, Versions: maps.Clone(c.Versions), Policy: c.Policy, SealKeys: c.SealKeys,
+		Clock: c.Clock, Logger: cmp.Or(c.Logger, slog.Default()), Lease: cmp.Or(c.Lease, 15*time.Second),
+		NoWorker: c.NoWorker, AuditRetention: c.AuditRetention, Resume: c.Resume, Notify: c.Notify, OnEvent: c.OnEvent,
+	}
+}
+
+// RunDue does now all that the background worker has due, and waits for it: it
+// finishes accepted intents for the tools wrapped here, delivers notices and
+// applies retention. It returns the ledger's errors; a tool's are in its record.
+// It must not be called from a tool or a hook.
+func (l *Layer) RunDue(ctx context.Context) error { return l.engine.Worker.RunDue(ctx) }
 
 // Close refuses new calls, but not those nested in a call under way. It waits
 // for attempts to finish within their Timeout and records them; retries that
 // are still to come are left to the next worker. It must not be called from a
 // tool or a hook. Calling it again returns the same result.
 func (l *Layer) Close() error { return l.closed() }
-
-func (l *Layer) shutDown() error {
-	l.mu.Lock()
-	l.stop()
-	for l.busy > 0 {
-		l.idle.Wait()
-	}
-	l.mu.Unlock()
-	l.worker.halt()
-	return errors.Join(l.backlog.close(), l.release())
-}
-
-// enter registers work that Close must wait for, to be ended by leave. Once
-// Close has been called it admits only work that is part of other work.
-func (l *Layer) enter(nested bool) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closing.Err() != nil && (!nested || l.busy == 0) {
-		return false
-	}
-	l.busy++
-	return true
-}
-
-func (l *Layer) leave() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.busy--; l.busy == 0 {
-		l.idle.Broadcast()
-	}
-}
-
-// spawn runs f on a goroutine that Close waits for. Its caller has entered.
-func (l *Layer) spawn(f func()) {
-	l.enter(true)
-	go func() {
-		defer l.leave()
-		f()
-	}()
-}
-
-// now reads the clock as stored times are: by the wall, in UTC.
-func (l *Layer) now() time.Time { return l.cfg.Clock.Now().UTC() }

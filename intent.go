@@ -2,71 +2,81 @@ package execlayer
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
+	"time"
 
-	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/internal/records"
+	"example.com/execlayer/internal/engine/reply"
+	"example.com/execlayer/internal/engine/scope"
+	"example.com/execlayer/policy"
 )
 
-// Limits on what the application puts in a context.
-const (
-	maxName        = 1 << 10 // an actor, tenant, request, conversation or transaction id
-	maxRequestText = 16 << 10
-)
+// Actor is who a call is made for. The application sets it, never the model.
+type Actor = policy.Actor
 
-// intentID derives the identity of a write from the first source that it has.
-func (c *call) intentID() (string, error) {
-	var parts []string
-	keyed, needsRequest := len(c.tool.identity.Key) > 0, false
-	switch {
-	case c.intent != nil:
-		if i := slices.Index(c.intent, ""); i >= 0 {
-			return "", fmt.Errorf("part %d of its intent is empty; the application must give WithIntent a value for each", i+1)
-		}
-		parts = append([]string{"named"}, c.intent...)
-	case keyed && !c.tool.identity.PerRequest:
-		parts = []string{"key", string(c.args.Key[:])}
-	case keyed:
-		parts, needsRequest = []string{"request key", c.actor.ID, c.request.ID, string(c.args.Key[:])}, true
-	default:
-		parts, needsRequest = []string{"request", c.actor.ID, c.request.ID, string(c.args.Digest[:])}, true
+// Request is the user's message behind a call. The application sets it, never the model.
+type Request struct {
+	// ID names one user message, and is the same when that is redelivered.
+	// Never use a tool-call id: it changes on a repeat.
+	ID string
+	// Conversation is stored and scopes holds, but is not part of any identity.
+	Conversation string
+	// Time is when it was asked, if known. Past a tool's Expiry, a request can
+	// replay but starts nothing.
+	Time time.Time
+	// Text and Model are kept as evidence only. Text is cut at 16 KiB.
+	Text, Model string
+}
+
+// Attempt describes the attempt that is running.
+type Attempt struct {
+	IntentID       string
+	IdempotencyKey string    // the same on every attempt of a round
+	Number         int       // from 1 in each round; in a lookup, the latest attempt's
+	FirstSent      time.Time // when the round's first attempt began
+}
+
+// WithActor returns a context whose calls are made for a.
+func WithActor(ctx context.Context, a Actor) context.Context {
+	s := scope.Of(ctx)
+	a.Roles = slices.Clone(a.Roles)
+	s.Actor = a
+	return s.Into(ctx)
+}
+
+// WithRequest returns a context whose calls belong to r. Calls nested in an
+// attempt keep that attempt's key as their request's ID, whatever r says.
+func WithRequest(ctx context.Context, r Request) context.Context {
+	s := scope.Of(ctx)
+	s.Request = scope.Request(r)
+	return s.Into(ctx)
+}
+
+// WithIntent names one call's operation outright: a button click, a business
+// event, a deliberate second refund. Calls of a tool with the same parts, in
+// one tenant, are one intent. No part may be empty.
+func WithIntent(ctx context.Context, part string, more ...string) context.Context {
+	s := scope.Of(ctx)
+	s.Intent = append([]string{part}, more...)
+	return s.Into(ctx)
+}
+
+// OnReply returns a context whose calls pass their Reply to f before they
+// return, which lets a typed caller see it. Calls nested in a tool do not.
+func OnReply(ctx context.Context, f func(Reply)) context.Context {
+	s := scope.Of(ctx)
+	if s.OnReply = nil; f != nil {
+		s.OnReply = func(r reply.Reply) { f(publicReply(r)) }
 	}
-	switch {
-	case needsRequest && c.request.ID == "" && keyed:
-		return "", errors.New("its key fields count per request, and there is no request; the application must use WithRequest or WithIntent")
-	case needsRequest && c.request.ID == "":
-		return "", errors.New("nothing tells a repeat of it from a new call; the application must declare KeyFields, or use WithRequest or WithIntent")
-	}
-	return machine.IntentID(c.l.cfg.Namespace, c.actor.Tenant, c.tool.name, parts...), nil
+	return s.Into(ctx)
 }
 
-// checkNames refuses ids too long to store with every record and event.
-func checkNames(a Actor, r Request) error {
-	if max(len(a.ID), len(a.Tenant), len(r.ID), len(r.Conversation)) > maxName {
-		return fmt.Errorf("the application set an actor, tenant, request or conversation id longer than %d bytes", maxName)
-	}
-	return nil
-}
+// ActorFrom returns the context's actor, or the zero Actor.
+func ActorFrom(ctx context.Context) Actor { return scope.Of(ctx).Actor }
 
-// pinIdentity stores a tool's identity settings, and refuses a change that was
-// not acknowledged: it would give calls already made new identities, and a
-// repeat of one would be a second effect.
-func (l *Layer) pinIdentity(ctx context.Context, name string, want records.Identity) error {
-	return l.db.EditIdentity(ctx, name, func(stored *records.Identity) (records.Identity, error) {
-		switch {
-		case stored == nil, want.Version > stored.Version:
-			return want, nil
-		case describeIdentity(want) == describeIdentity(*stored):
-			return *stored, nil
-		}
-		return want, fmt.Errorf("the ledger knows it with %s, but it now has %s. A repeat of an earlier call would not be recognized. "+
-			"Restore the old settings, or settle its open intents and set IdentityVersion to %d to accept that",
-			describeIdentity(*stored), describeIdentity(want), stored.Version+1)
-	})
-}
+// RequestFrom returns the context's request, or the zero Request. Inside an
+// attempt it is the request that was stored with the intent.
+func RequestFrom(ctx context.Context) Request { return Request(scope.Of(ctx).Request) }
 
-func describeIdentity(id records.Identity) string {
-	return fmt.Sprintf("Namespace %q, KeyFields %q, IgnoreFields %q and PerRequest %t", id.Namespace, id.Key, id.Ignore, id.PerRequest)
-}
+// AttemptFrom returns the running attempt inside Run, Lookup and Undo, and the
+// zero Attempt elsewhere.
+func AttemptFrom(ctx context.Context) Attempt { return Attempt(scope.AttemptOf(ctx)) }

@@ -1,17 +1,60 @@
 package execlayer
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
+	"iter"
+	"time"
 
+	"example.com/execlayer/internal/engine/journal"
+	"example.com/execlayer/internal/engine/process"
 	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/internal/params"
-	"example.com/execlayer/internal/seam"
 	"example.com/execlayer/ledger"
-	"example.com/execlayer/policy"
 )
+
+// Errors of the operator's methods. Test for them with [errors.Is].
+var (
+	// ErrNotFound means that there is no such intent, or that it is another tenant's.
+	ErrNotFound = journal.ErrNotFound
+	// ErrStale means that the record is no longer as it was seen, or is not in a state that allows the action.
+	ErrStale = machine.ErrStale
+	// ErrRunning means that an attempt may still take effect.
+	ErrRunning = machine.ErrRunning
+	// ErrForbidden means that the context has no actor, or one who may not do this.
+	ErrForbidden = machine.ErrForbidden
+	// ErrClosed means that Close has been called.
+	ErrClosed = process.ErrClosed
+)
+
+// Get returns an intent's record as it stands now.
+//
+// Get and the other methods for operators act as the context's actor, and
+// return [ErrForbidden] if there is none. An actor with a tenant sees and
+// touches only that tenant's records. Beyond that, and an approval's roles, the
+// application decides who may reach these methods.
+func (l *Layer) Get(ctx context.Context, id string) (rec ledger.Record, err error) {
+	return l.engine.Desk.Get(ctx, id)
+}
+
+// List yields the records that match q, in order of their last stored event.
+// An error ends it. A record that changes meanwhile may come at its old place,
+// its new one, or neither.
+//
+// Flagged, NeedsPerson and unsettled States read only the open records, and
+// IDPrefix and IdempotencyKey only their matches. Any other query reads every
+// record in its time range.
+func (l *Layer) List(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Record, error] {
+	return l.engine.Desk.List(ctx, q)
+}
+
+// Audit yields the events that match q in time order: every call, refused ones
+// and reads too, and every change to a record. An error ends it.
+//
+// Events reach the trail in batches, a fraction of a second after they happen.
+// A crash can lose that last batch; a record's own History is always durable.
+func (l *Layer) Audit(ctx context.Context, q ledger.AuditQuery) iter.Seq2[ledger.Event, error] {
+	return l.engine.Desk.Audit(ctx, q)
+}
 
 // Approve adds the context's actor to an intent's approvers. Once it has enough
 // of them, the worker runs the stored arguments with no further call. The
@@ -20,18 +63,14 @@ import (
 // Here and below, seen is the [ledger.Record.Ref] of the record that the person
 // was shown. If the record has changed since, the error is [ErrStale].
 func (l *Layer) Approve(ctx context.Context, seen ledger.Ref, note string) error {
-	return l.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {
-		return l.carryOut(ctx, r, machine.Approve{Order: o})
-	})
+	return l.engine.Desk.Approve(ctx, seen, note)
 }
 
 // Reject stops an intent that is a draft, awaiting approval or due. The caller
 // is shown the note. Every later round of that intent needs approval, whatever
 // the policy says, until one is approved.
 func (l *Layer) Reject(ctx context.Context, seen ledger.Ref, note string) error {
-	return l.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {
-		return l.carryOut(ctx, r, machine.Reject{Order: o})
-	})
+	return l.engine.Desk.Reject(ctx, seen, note)
 }
 
 // Submit sends a draft on, with edited as its arguments unless that is nil, and
@@ -42,69 +81,7 @@ func (l *Layer) Reject(ctx context.Context, seen ledger.Ref, note string) error 
 // the tool is wrapped here, where a bad edit is an [*Error] with status Invalid,
 // and in any case before it is sent. If it does not pass, it is a draft again.
 func (l *Layer) Submit(ctx context.Context, seen ledger.Ref, edited json.RawMessage) error {
-	note, _ := ctx.Value(seam.NoteKey{}).(string)
-	return l.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {
-		e := machine.Submit{Order: o}
-		_, _, err := machine.Step(r, e, machine.Session{}, l.now())
-		if err != nil {
-			return err
-		}
-		if edited != nil && len(bytes.Trim(edited, "\ufeff \t\r\n")) == 0 {
-			return invalidEdit("the edit is empty; give none to submit it as it is", nil)
-		}
-		if t := l.tools.get(r.Tool); t != nil {
-			e.Edit, err = l.checkSubmission(ctx, t, &r, edited)
-		} else if edited != nil {
-			e.Edit, err = l.uncheckedEdit(&r, edited)
-		}
-		if err != nil {
-			return err
-		}
-		return l.carryOut(ctx, r, e)
-	})
-}
-
-func invalidEdit(why string, cause error) error {
-	return &Error{cause: cause, Reply: Reply{Status: Invalid, Message: "The draft was not submitted" + sentence(why)}}
-}
-
-func (l *Layer) checkSubmission(ctx context.Context, t *tool, r *machine.Record, edited json.RawMessage) (*machine.Arguments, error) {
-	in, err := l.sealer.openInput(r)
-	var edit *machine.Arguments
-	if err == nil && edited != nil {
-		edit = new(machine.Arguments)
-		*edit, in.args, err = l.checkEdit(t, r, r.Arguments(), edited)
-	}
-	if err != nil {
-		return nil, invalidEdit(err.Error(), err)
-	}
-	s := scopeOf(ctx).inside(l)
-	s.actor.Tenant = r.Actor.Tenant
-	ctx = s.into(ctx)
-	if _, no := l.decide(ctx, t, in.args, policy.RequireApproval); no != nil {
-		return nil, fmt.Errorf("%w: you cannot submit this: %s", ErrForbidden, no.reason)
-	}
-	if no := l.checkRules(ctx, t, in.args); no != nil && !no.undecided {
-		return nil, invalidEdit(no.reason, no.cause)
-	}
-	return edit, nil
-}
-
-// uncheckedEdit stores an edit for a process that has the tool to check.
-func (l *Layer) uncheckedEdit(r *machine.Record, edited json.RawMessage) (*machine.Arguments, error) {
-	spec, err := params.New[json.RawMessage](nil, params.Fields{Secret: r.Terms.SecretArgs})
-	if err != nil {
-		return nil, err
-	}
-	args, err := spec.Parse(edited)
-	if err != nil {
-		return nil, invalidEdit(err.Error(), err)
-	}
-	edit, err := l.sealer.sealArgs(r.ID, params.Args{JSON: args.JSON}, r.Terms.SecretArgs)
-	if err != nil {
-		return nil, invalidEdit("it changes a secret field, and this process has no key to seal it; leave that field as "+masked, err)
-	}
-	return &edit, nil
+	return publicError(l.engine.Desk.Submit(ctx, seen, edited))
 }
 
 // MarkSucceeded records outside word that an intent's effect happened, with its
@@ -115,41 +92,7 @@ func (l *Layer) uncheckedEdit(r *machine.Record, edited json.RawMessage) (*machi
 //
 // On a transaction that was left open, it commits.
 func (l *Layer) MarkSucceeded(ctx context.Context, seen ledger.Ref, output json.RawMessage, note string) error {
-	return l.order(ctx, seen, note, func(r machine.Record, o machine.Order) (err error) {
-		if r.Tool == machine.TransactionTool {
-			return l.resolve(ctx, r.ID, o, true)
-		}
-		e := machine.MarkSucceeded{Order: o}
-		if len(output) > 0 {
-			e.Note = secretsIn(output, r.Terms.SecretOutput).scrub(e.Note)
-			if e.Output, e.RemoteID, err = l.markedOutput(&r, output); err != nil {
-				return &Error{cause: err, Reply: Reply{Status: Invalid, Message: "Nothing was marked, because the output is not usable" +
-					sentence(err.Error()) + " Correct it, or give none."}}
-			}
-		}
-		if err := l.carryOut(ctx, r, e); err != nil {
-			return err
-		}
-		return l.undoneLate(ctx, &r)
-	})
-}
-
-func (l *Layer) markedOutput(r *machine.Record, output json.RawMessage) (stored machine.Payload, remoteID string, err error) {
-	if len(output) > params.MaxOutput {
-		return stored, "", fmt.Errorf("it is larger than %d bytes", params.MaxOutput)
-	}
-	var compact json.RawMessage
-	if compact, err = json.Marshal(output); err != nil {
-		return stored, "", fmt.Errorf("it is not JSON: %w", json.Unmarshal(output, new(json.RawMessage)))
-	}
-	if t := l.tools.get(r.Tool); t != nil {
-		if remoteID, err = t.readOutput(compact); err != nil {
-			return stored, "", err
-		}
-	}
-	known := l.sealer.secretsOf(*r)
-	stored, err = l.sealer.sealOutput(r.ID, compact, r.Terms.SecretOutput, &known)
-	return stored, known.scrub(remoteID), err
+	return publicError(l.engine.Desk.MarkSucceeded(ctx, seen, output, note))
 }
 
 // MarkFailed records a person's word that an intent's effect did not happen. It
@@ -159,56 +102,49 @@ func (l *Layer) markedOutput(r *machine.Record, output json.RawMessage) (stored 
 // On a transaction that was left open, it aborts. On one whose rollback left
 // effects behind, it says that they have been reversed by hand.
 func (l *Layer) MarkFailed(ctx context.Context, seen ledger.Ref, note string) error {
-	return l.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {
-		if r.Tool == machine.TransactionTool {
-			return l.resolve(ctx, r.ID, o, false)
-		}
-		return l.carryOut(ctx, r, machine.MarkFailed{Order: o})
-	})
+	return l.engine.Desk.MarkFailed(ctx, seen, note)
 }
 
 // ClearFlag records that a person has dealt with a settled record's flag. On a
 // transaction whose rollback left effects behind, it accepts them.
 func (l *Layer) ClearFlag(ctx context.Context, seen ledger.Ref, note string) error {
-	return l.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {
-		if r.Tool != machine.TransactionTool {
-			return l.carryOut(ctx, r, machine.ClearFlag{Order: o})
-		}
-		_, err := l.stepTransaction(ctx, r.ID, nil, func([]machine.Record) machine.Event { return machine.ClearFlag{Order: o} })
-		return err
-	})
+	return l.engine.Desk.ClearFlag(ctx, seen, note)
 }
 
-// order runs an operator's action on the record that seen refers to.
-func (l *Layer) order(ctx context.Context, seen ledger.Ref, note string, action func(machine.Record, machine.Order) error) error {
-	return l.operate(ctx, func(a Actor) error {
-		id, _, err := machine.ParseRef(seen)
-		if err != nil {
-			return fmt.Errorf("%w: %w", ErrNotFound, err)
-		}
-		r, err := l.loadFor(ctx, a, id)
-		if err != nil {
-			return err
-		}
-		steps, err := l.db.LoadAll(ctx, r.Steps)
-		if err != nil {
-			return err
-		}
-		note = l.sealer.secretsOf(append(steps, r)...).scrub(note)
-		if err := action(r, machine.Order{Seen: seen, By: a, Note: note}); err != nil {
-			return err
-		}
-		l.emitNow()
-		return nil
-	})
+// Pause durably stops the writes of one tool or, if tool is empty, of all, in
+// every process: for the context's actor's tenant, or for all if it has none.
+// New writes are Unavailable and accepted ones wait. Attempts under way finish,
+// and reads, replays, lookups, drafts and approval requests go on.
+func (l *Layer) Pause(ctx context.Context, tool, note string) error {
+	return l.engine.Desk.Pause(ctx, tool, note)
 }
 
-// carryOut stores a person's action, under today's terms where the tool is wrapped here.
-func (l *Layer) carryOut(ctx context.Context, r machine.Record, e machine.Event) error {
-	var s machine.Session
-	if t := l.tools.get(r.Tool); t != nil {
-		s.Terms = &t.terms
-	}
-	_, _, err := l.apply(ctx, r, e, s)
-	return err
+// Unpause lifts the pause that [Layer.Pause] set for the same tool and tenant.
+// With no such pause it does nothing, unless a wider or a narrower one stops
+// the tool, which is an error.
+func (l *Layer) Unpause(ctx context.Context, tool, note string) error {
+	return l.engine.Desk.Unpause(ctx, tool, note)
+}
+
+// Pauses returns the pauses that the context's actor is subject to or can see.
+func (l *Layer) Pauses(ctx context.Context) (pauses []ledger.Pause, err error) {
+	return l.engine.Desk.Pauses(ctx)
+}
+
+// Prune deletes the settled, unflagged intents that were last updated before a
+// time, and returns how many. If progress is not nil, it is called with the count so far.
+//
+// This gives up the protection that Retention keeps: a repeat of a pruned call
+// is a new intent and has its effect again, unless the service still knows the
+// key. Prune only what nothing can ask for any more.
+func (l *Layer) Prune(ctx context.Context, before time.Time, progress func(pruned int)) (n int, err error) {
+	return l.engine.Desk.Prune(ctx, before, progress)
+}
+
+// Verify reads the whole ledger, while it is in use, and returns an error that
+// wraps [ledger.ErrDamaged] if a record is unreadable or disagrees with the
+// indexes. If progress is not nil, it is called with the records checked so far.
+// It needs an operator who spans all tenants.
+func (l *Layer) Verify(ctx context.Context, progress func(records int)) error {
+	return l.engine.Desk.Verify(ctx, progress)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"example.com/execlayer/internal/engine/reply"
 	"example.com/execlayer/internal/mark"
 )
 
@@ -72,13 +73,11 @@ const (
 )
 
 // Done reports whether the effect happened: Succeeded or AlreadyDone.
-func (s Status) Done() bool { return s == Succeeded || s == AlreadyDone }
+func (s Status) Done() bool { return reply.Status(s).Done() }
 
 // Open reports whether the effect may have happened or may yet: Unknown,
 // Pending, AwaitingApproval or Drafted. Do not report failure.
-func (s Status) Open() bool {
-	return s == Unknown || s == Pending || s == AwaitingApproval || s == Drafted
-}
+func (s Status) Open() bool { return reply.Status(s).Open() }
 
 // Error is every outcome of a wrapped function but Succeeded. It never carries
 // a retry mark, so a tool that returns a nested call's error is Unknown.
@@ -120,17 +119,26 @@ func StatusOf(err error) Status {
 	return Unknown
 }
 
-// result is a Reply with what only a typed caller can be given.
-type result struct {
-	Reply
-	value any // a pointer to Run's own value, on the call that produced it
-	cause error
+// The engine has twins of Reply and Error, since it cannot import this package.
+// An alias of those would hide their fields from go doc, so they are converted here.
+
+func publicReply(r reply.Reply) Reply {
+	return Reply{
+		Status: Status(r.Status), Message: r.Message, Output: r.Output,
+		IntentID: r.IntentID, Replayed: r.Replayed, RetryAfterSeconds: r.RetryAfterSeconds,
+	}
 }
 
-// err returns r as a wrapped function would.
-func (r *result) err() error {
-	if r.Status == Succeeded {
-		return nil
+func (r Reply) forEngine() reply.Reply {
+	return reply.Reply{
+		Status: reply.Status(r.Status), Message: r.Message, Output: r.Output,
+		IntentID: r.IntentID, Replayed: r.Replayed, RetryAfterSeconds: r.RetryAfterSeconds,
 	}
-	return &Error{Reply: r.Reply, cause: r.cause}
+}
+
+func publicError(err error) error {
+	if e, ok := err.(reply.Error); ok { //nolint:errorlint // the engine never wraps one
+		return &Error{Reply: publicReply(e.Reply), cause: e.Cause}
+	}
+	return err
 }

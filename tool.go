@@ -1,17 +1,17 @@
 package execlayer
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"reflect"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
+	"example.com/execlayer/internal/engine/reply"
+	"example.com/execlayer/internal/engine/scope"
+	"example.com/execlayer/internal/engine/tool"
+	"example.com/execlayer/internal/params"
 	"example.com/execlayer/retry"
 )
 
@@ -110,44 +110,62 @@ type ToolInfo struct {
 	Effects      []string `json:"effects,omitempty"`
 }
 
-const maxToolName = 256
-
-// withDefaults returns t with every zero setting made explicit.
-func (t Tool[In, Out]) withDefaults() Tool[In, Out] {
-	t.Timeout = cmp.Or(t.Timeout, defaultTimeout)
-	t.Expiry = cmp.Or(t.Expiry, defaultExpiry)
-	t.Retention = cmp.Or(t.Retention, defaultRetention)
-	t.Retry.Attempts = cmp.Or(t.Retry.Attempts, 3)
-	t.Retry.Initial = cmp.Or(t.Retry.Initial, 200*time.Millisecond)
-	t.Retry.Max = cmp.Or(t.Retry.Max, max(10*time.Second, t.Retry.Initial))
-	return t
+// Wrap adds t to the layer and returns the function to call instead of t.Run.
+// That function's only error type is [*Error]. A wrong declaration fails here,
+// with its remedy.
+func Wrap[In, Out any](l *Layer, t Tool[In, Out]) (func(context.Context, In) (Out, error), error) {
+	wrapped, err := tool.New(tool.Declaration[In, Out](t), l.engine.Settings)
+	if err == nil {
+		err = l.engine.Register(wrapped)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("execlayer: cannot wrap tool %q: %w", t.Name, err)
+	}
+	return func(ctx context.Context, in In) (Out, error) {
+		args, err := wrapped.Spec.Encode(in)
+		s := scope.Of(ctx)
+		s.Typed = &scope.Typed{Unencodable: err}
+		return typedResult[Out](l.Call(s.Into(ctx), t.Name, args), s.Typed.Result.Load())
+	}, nil
 }
 
-// check reports every contradiction in a declaration, each with its remedy.
-func (t Tool[In, Out]) check(hasKeys bool) error {
-	var faults []error
-	refuse := func(wrong bool, text string) {
-		if wrong {
-			faults = append(faults, errors.New(text))
-		}
+// MustWrap is [Wrap] for declarations made at start-up. It panics on an error.
+func MustWrap[In, Out any](l *Layer, t Tool[In, Out]) func(context.Context, In) (Out, error) {
+	f, err := Wrap(l, t)
+	if err != nil {
+		panic(err)
 	}
-	odd := func(r rune) bool { return !unicode.IsGraphic(r) || r == utf8.RuneError }
-	refuse(t.Name == "", "it has no Name; give it one, and keep it")
-	refuse(len(t.Name) > maxToolName || strings.HasPrefix(t.Name, "@") || strings.ContainsFunc(t.Name, odd),
-		fmt.Sprintf("its Name must be at most %d bytes of printable text, not beginning with @", maxToolName))
-	refuse((t.Run == nil) == (t.RunWithKey == nil), "set exactly one of Run and RunWithKey")
-	refuse(slices.Min([]time.Duration{t.RepeatAfter, t.ServiceDedupes, t.LookupLag, t.Timeout, t.Expiry, t.Retention, t.Retry.Initial, t.Retry.Max}) < 0,
-		"a duration is negative; zero means the default")
-	refuse(t.Retry.Attempts < 0 || t.IdentityVersion < 0, "Retry.Attempts and IdentityVersion cannot be negative")
-	refuse(t.ServiceDedupes > 0 && t.RunWithKey == nil, "ServiceDedupes needs RunWithKey, which must pass the key to the service")
-	refuse(t.Idempotent && len(t.KeyFields) == 0, "Idempotent needs KeyFields that name the thing being set")
-	refuse(t.Idempotent && t.RepeatAfter > 0, "an Idempotent tool is never replayed once heard; remove RepeatAfter")
-	refuse(t.PerRequest && len(t.KeyFields) == 0, "PerRequest needs KeyFields; without them, identity is already per request")
-	refuse(t.LookupLag > 0 && t.Lookup == nil && t.ServiceDedupes == 0, "LookupLag needs Lookup")
-	refuse(t.Irreversible && t.Undo != nil, "it is Irreversible and has an Undo; remove one")
-	refuse(len(t.SecretFields)+len(t.SecretOutput) > 0 && !hasKeys, "it has secret fields and there is no key to seal them; set Config.SealKeys")
-	refuse(t.ReadOnly && (t.Irreversible || t.Idempotent || t.ServiceDedupes > 0 || t.Lookup != nil || t.Undo != nil ||
-		t.RunWithKey != nil || len(t.KeyFields) > 0 || t.RepeatAfter > 0),
-		"it is ReadOnly and declares what only a write has (Irreversible, Idempotent, ServiceDedupes, Lookup, Undo, RunWithKey, KeyFields or RepeatAfter); remove one or the other")
-	return errors.Join(faults...)
+	return f
+}
+
+// Tools returns the wrapped tools, by name.
+func (l *Layer) Tools() []ToolInfo {
+	var infos []ToolInfo
+	for _, info := range l.engine.Tools.Infos() {
+		infos = append(infos, ToolInfo(info))
+	}
+	return infos
+}
+
+// typedResult turns the reply to a typed call into its results. The chain's own
+// value and error count only if no middleware has replaced its reply.
+func typedResult[Out any](r Reply, own *reply.Result) (out Out, err error) {
+	if own == nil || Status(own.Status) != r.Status || !bytes.Equal(own.Output, r.Output) {
+		own = &reply.Result{}
+	}
+	if r.Status != Succeeded {
+		return out, &Error{Reply: r, cause: own.Cause}
+	}
+	if v, ok := own.Value.(*Out); ok {
+		return *v, nil
+	}
+	if reflect.TypeFor[Out]().Size() == 0 {
+		return out, nil
+	}
+	if out, err = params.Decode[Out](r.Output); err != nil {
+		// The type has changed since the output was stored. The effect still happened.
+		r.Status, r.Message, r.Output = AlreadyDone, "It has already been done, once, but its result cannot be read.", nil
+		return out, &Error{Reply: r, cause: err}
+	}
+	return out, nil
 }

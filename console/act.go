@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"example.com/execlayer/internal/display"
+	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/internal/seam"
 	"example.com/execlayer/ledger"
 )
 
@@ -145,7 +145,7 @@ func (h *handler) carryOut(ctx context.Context, id string, seen ledger.Ref, acti
 		if t.Edited {
 			edited = append(json.RawMessage{}, t.Args...) // not nil even if empty: nil means unedited
 		}
-		return h.layer.Submit(context.WithValue(ctx, seam.NoteKey{}, t.Note), seen, edited)
+		return h.layer.Submit(scope.WithNote(ctx, t.Note), seen, edited)
 	case display.Happened:
 		return h.layer.MarkSucceeded(ctx, seen, json.RawMessage(t.Output), t.Note)
 	case display.DidNotHappen:

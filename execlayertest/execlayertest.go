@@ -10,11 +10,11 @@ import (
 	"context"
 
 	"example.com/execlayer"
-	"example.com/execlayer/internal/seam"
+	"example.com/execlayer/internal/engine/scope"
 )
 
 // WithAttempt returns a context in which [execlayer.AttemptFrom] gives a, to
 // call a tool's Run, Lookup or Undo outside a layer.
 func WithAttempt(ctx context.Context, a execlayer.Attempt) context.Context {
-	return context.WithValue(ctx, seam.AttemptKey{}, a)
+	return scope.WithAttempt(ctx, scope.Attempt(a))
 }

@@ -16,9 +16,9 @@ import (
 	"example.com/execlayer"
 	"example.com/execlayer/internal/canon"
 	"example.com/execlayer/internal/display"
+	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/params"
-	"example.com/execlayer/internal/seam"
 	"example.com/execlayer/ledger"
 )
 
@@ -37,7 +37,7 @@ func submitCommand(a *app) *cobra.Command {
 	s := &submission{app: a, deed: deed{action: display.Submit, past: "Submitted"}}
 	s.prepare = s.readEdit
 	s.do = func(ctx context.Context, l *execlayer.Layer, seen ledger.Ref) error {
-		return l.Submit(context.WithValue(ctx, seam.NoteKey{}, s.note), seen, s.edited)
+		return l.Submit(scope.WithNote(ctx, s.note), seen, s.edited)
 	}
 	cmd := s.command(a, &cobra.Command{
 		Use:   "submit ID",

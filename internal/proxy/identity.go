@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/proxy/rpc"
-	"example.com/execlayer/internal/seam"
 )
 
 // The names in _meta by which a host and the proxy speak.
@@ -50,7 +50,7 @@ func (c *call) identify(ctx context.Context) (context.Context, error) {
 	case len(d.KeyFields) > 0:
 	case request.ID == "" || listed.idempotent: // A, B, A must end as A, and the repeat does no harm
 		request.ID = cmp.Or(request.ID, standIn)
-		ctx = context.WithValue(ctx, seam.RepeatAfterKey{}, cmp.Or(d.RepeatAfter, time.Nanosecond))
+		ctx = scope.WithStandIn(ctx, cmp.Or(d.RepeatAfter, time.Nanosecond))
 	}
 	return execlayer.WithRequest(ctx, request), nil
 }

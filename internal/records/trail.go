@@ -54,13 +54,13 @@ func (t *Trail) Add(events ...ledger.Event) (full bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.events = append(t.events, events...); len(t.events) >= batchEvents {
-		t.seal()
+		t.pack()
 	}
 	return t.unsaved >= maxUnsaved/32
 }
 
-// seal turns the events gathered into batches, each within batchSpan of its key's time.
-func (t *Trail) seal() {
+// pack turns the events gathered into batches, each within batchSpan of its key's time.
+func (t *Trail) pack() {
 	slices.SortStableFunc(t.events, func(a, b ledger.Event) int { return a.Time.Compare(b.Time) })
 	for rest := t.events; len(rest) > 0; {
 		n := slices.IndexFunc(rest, func(e ledger.Event) bool { return e.Time.Sub(rest[0].Time) > batchSpan })
@@ -87,7 +87,7 @@ func (t *Trail) Flush(ctx context.Context) (dropped int, err error) {
 	t.flushing.Lock()
 	defer t.flushing.Unlock()
 	t.mu.Lock()
-	t.seal()
+	t.pack()
 	batches := slices.Clone(t.batches)
 	t.mu.Unlock()
 	if len(batches) > 0 {

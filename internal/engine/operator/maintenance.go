@@ -1,0 +1,50 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"example.com/execlayer/internal/engine/journal"
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/policy"
+)
+
+// Prune deletes old settled records.
+func (d *Desk) Prune(ctx context.Context, before time.Time, progress func(pruned int)) (n int, err error) {
+	err = d.operate(ctx, func(a policy.Actor) error {
+		if before.IsZero() || before.After(d.Process.Now()) {
+			return errors.New("execlayer: Prune needs a time in the past")
+		}
+		err := d.Journal.DB.Prune(ctx, before, func(r *machine.Record) bool {
+			return journal.Sees(a, r.Actor.Tenant) && !r.Bound
+		}, tally(&n, progress))
+		if n > 0 {
+			d.Journal.EmitNow(ledger.Event{Time: d.Process.Now(), Kind: ledger.EventPruned, Tenant: a.Tenant, Actor: a.ID,
+				Detail: fmt.Sprintf("%d intents last updated before %s", n, before.UTC().Format(time.RFC3339))})
+		}
+		return err
+	})
+	return n, err
+}
+
+// Verify checks the whole ledger.
+func (d *Desk) Verify(ctx context.Context, progress func(records int)) error {
+	return d.operate(ctx, func(a policy.Actor) error {
+		if a.Tenant != "" {
+			return fmt.Errorf("%w: checking the ledger reads every tenant's records", machine.ErrForbidden)
+		}
+		return d.Journal.DB.Verify(ctx, tally(new(int), progress))
+	})
+}
+
+// tally returns a function that adds to total, and reports the sum.
+func tally(total *int, progress func(int)) func(int) {
+	return func(n int) {
+		if *total += n; n > 0 && progress != nil {
+			progress(*total)
+		}
+	}
+}

@@ -1,0 +1,152 @@
+// Package scope is all that the layer carries in a context: who is asking, in
+// which request, and inside what other work.
+package scope
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"example.com/execlayer/internal/engine/process"
+	"example.com/execlayer/internal/engine/reply"
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/secret"
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/policy"
+)
+
+// Limits on what the application puts in a context, since it is stored with every record.
+const (
+	MaxName        = 1 << 10 // an actor, tenant, request, conversation or transaction id
+	MaxRequestText = 16 << 10
+)
+
+// Request is the root package's Request, which explains each field.
+type Request struct {
+	ID           string
+	Conversation string
+	Time         time.Time
+	Text, Model  string
+}
+
+// Scope is a value: change a copy, and put that [Scope.Into] a new context.
+type Scope struct {
+	Actor   policy.Actor
+	Request Request
+	Call
+
+	Process *process.Process // set inside a call to that layer
+	Outer   string           // inside an attempt: its key, which is its nested calls' request
+	Nest    Nest             // inside an attempt: its nested writes
+}
+
+// Call is what names or watches one call. Calls made inside it do not inherit
+// it, or a nested write would take the outer call's identity.
+type Call struct {
+	Intent  []string
+	OnReply func(reply.Reply)
+	Typed   *Typed
+	Txn     Transaction
+
+	// StandIn is set by a transport that has no request which survives a retry,
+	// so that its Request.ID never changes. It replaces the tool's RepeatAfter,
+	// and counts from any ending that was heard, a failure too.
+	StandIn time.Duration
+	// Note is recorded with a submission, whose public method has no parameter for one.
+	Note string
+}
+
+// Typed carries, past the application's middleware, what a Reply cannot.
+type Typed struct {
+	Unencodable error // why the caller's arguments could not be made JSON
+	Result      atomic.Pointer[reply.Result]
+}
+
+// Nest follows the wrapped writes that one attempt makes.
+type Nest interface {
+	// Enter comes before a nested write, which must not be made after an error.
+	Enter(context.Context) error
+	// Leave comes after each Enter, with the write's status.
+	Leave(reply.Status)
+}
+
+// Transaction is one run of a transaction's steps.
+type Transaction interface {
+	// ID is the ID of the transaction's record.
+	ID() string
+	// Saw takes the reply to a call made in the transaction, and that call's secrets.
+	Saw(reply.Reply, secret.Values)
+}
+
+type key struct{}
+
+// Of returns a context's scope, or the zero Scope.
+func Of(ctx context.Context) Scope {
+	if s, ok := ctx.Value(key{}).(*Scope); ok {
+		return *s
+	}
+	return Scope{}
+}
+
+// Into returns ctx with s as its scope.
+func (s Scope) Into(ctx context.Context) context.Context { return context.WithValue(ctx, key{}, &s) }
+
+// Inside returns the scope of hooks and tools that run within a call to p.
+func (s Scope) Inside(p *process.Process) Scope {
+	s.Call, s.Process = Call{}, p
+	return s
+}
+
+// WithStandIn returns ctx with [Call.StandIn] set.
+func WithStandIn(ctx context.Context, repeatAfter time.Duration) context.Context {
+	s := Of(ctx)
+	s.StandIn = repeatAfter
+	return s.Into(ctx)
+}
+
+// WithNote returns ctx with [Call.Note] set.
+func WithNote(ctx context.Context, note string) context.Context {
+	s := Of(ctx)
+	s.Note = note
+	return s.Into(ctx)
+}
+
+// CheckNames refuses ids too long to store with every record and event.
+func CheckNames(a policy.Actor, r Request) error {
+	if max(len(a.ID), len(a.Tenant), len(r.ID), len(r.Conversation)) > MaxName {
+		return fmt.Errorf("the application set an actor, tenant, request or conversation id longer than %d bytes", MaxName)
+	}
+	return nil
+}
+
+// Called is what the audit trail says of any answer to a caller. The ids are
+// cut, since this call may be the one that was refused for their length.
+func (s *Scope) Called(tool string, res *reply.Result, now time.Time) ledger.Event {
+	return ledger.Event{
+		Time: now, Kind: ledger.EventCalled, Tool: tool, IntentID: res.IntentID, Status: string(res.Status),
+		Tenant: machine.Clip(s.Actor.Tenant, MaxName), Actor: machine.Clip(s.Actor.ID, MaxName),
+		RequestID: machine.Clip(s.Request.ID, MaxName),
+	}
+}
+
+// Attempt is the root package's Attempt, which explains each field.
+type Attempt struct {
+	IntentID       string
+	IdempotencyKey string
+	Number         int
+	FirstSent      time.Time
+}
+
+type attemptKey struct{}
+
+// WithAttempt returns the context of a tool's function.
+func WithAttempt(ctx context.Context, a Attempt) context.Context {
+	return context.WithValue(ctx, attemptKey{}, a)
+}
+
+// AttemptOf returns the running attempt, or the zero Attempt.
+func AttemptOf(ctx context.Context) Attempt {
+	a, _ := ctx.Value(attemptKey{}).(Attempt)
+	return a
+}

@@ -1,0 +1,76 @@
+package stages
+
+import (
+	"errors"
+
+	"example.com/execlayer/internal/engine/authority"
+	"example.com/execlayer/internal/engine/journal"
+	"example.com/execlayer/internal/engine/reply"
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/records"
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/policy"
+)
+
+// Record stores the new round before anything is sent, so that a crash cannot
+// leave an effect that the ledger does not know of. Its one write holds the
+// draft or the approval request or else the claim, with the charges to its limits.
+func Record(c *Call) Verdict {
+	if c.decision.Level == policy.Suggest {
+		return answer(reply.Suggestion(c.name, c.shownArgs()))
+	}
+	if v := c.left(); v != goOn {
+		return v
+	}
+	drive := c.newDrive()
+	round := drive.Start(&c.stored, &c.proposal, c.decision)
+	if round.State == ledger.Running && authority.Paused(c.controls.Pauses, c.tool, c.scope.Actor.Tenant) {
+		return answer(reply.Refusal(reply.Unavailable, c.name, "an operator has paused it", nil))
+	}
+	updates := []records.Update{{Old: &c.stored, New: round}}
+	if c.scope.Txn != nil {
+		enlisted, refused := c.enlist(round)
+		if refused != nil {
+			return c.unlessRepeat(refused)
+		}
+		updates = append(updates, enlisted)
+	}
+	if err := drive.Commit(updates...); err != nil {
+		return c.notRecorded(err)
+	}
+	c.drive = drive
+	return goOn
+}
+
+// Attempt runs the tool, retries where that is safe, and stores the outcome
+// before the caller hears it. For a round that waits for a person it only answers.
+func Attempt(c *Call) Verdict { return answer(c.drive.Await()) }
+
+// notRecorded is the verdict on a call whose first write failed.
+func (c *Call) notRecorded(err error) Verdict {
+	if e, ok := errors.AsType[*machine.LimitError](err); ok {
+		return c.unlessRepeat(reply.OverLimit(c.name, e, c.run.Process.Now()))
+	}
+	c.perhapsStored = c.perhapsStored || errors.Is(err, records.ErrUncertain)
+	if errors.Is(err, ledger.ErrConflict) {
+		return startAgain
+	}
+	c.run.Process.Complain("execlayer: cannot write the ledger", err)
+	return answer(reply.LedgerDown(c.name, err))
+}
+
+// enlist returns the update that makes step part of the call's transaction. It
+// goes in the step's own write, so a rollback can never miss a step that began.
+func (c *Call) enlist(step *machine.Record) (records.Update, *reply.Result) {
+	txn, err := c.run.Journal.Reload(c.ctx, c.scope.Txn.ID())
+	if errors.Is(err, journal.ErrNotFound) {
+		return records.Update{}, reply.Refusal(reply.Invalid, c.name, "its transaction is in another ledger", nil)
+	} else if err != nil {
+		return records.Update{}, reply.LedgerDown(c.name, err)
+	}
+	next, _, err := machine.Step(txn, machine.Enlist{Step: step}, machine.Session{}, c.run.Process.Now())
+	if err != nil {
+		return records.Update{}, c.refuse(reply.Invalid, err)
+	}
+	return records.Update{Old: &txn, New: &next}, nil
+}

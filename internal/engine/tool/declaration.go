@@ -1,0 +1,99 @@
+package tool
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"example.com/execlayer/retry"
+)
+
+// Declaration is the root package's Tool, which explains each field. The root
+// converts one to the other, so the compiler keeps the two lists the same.
+type Declaration[In, Out any] struct {
+	Name, Description string
+	Version           string
+
+	Run        func(context.Context, In) (Out, error)
+	RunWithKey func(ctx context.Context, in In, idempotencyKey string) (Out, error)
+	Schema     json.RawMessage
+	Authorize  func(context.Context, In) error
+	Validate   func(context.Context, In) error
+
+	ReadOnly     bool
+	Irreversible bool
+	Effects      []string
+
+	KeyFields       []string
+	IgnoreFields    []string
+	PerRequest      bool
+	RepeatAfter     time.Duration
+	IdentityVersion int
+
+	SecretFields, SecretOutput []string
+
+	ServiceDedupes time.Duration
+	Idempotent     bool
+	Lookup         func(context.Context, In) (out Out, found bool, err error)
+	LookupLag      time.Duration
+	RemoteID       func(Out) string
+	Undo           func(context.Context, In, Out) error
+
+	Retry     retry.Policy
+	Timeout   time.Duration
+	Expiry    time.Duration
+	Retention time.Duration
+}
+
+const (
+	defaultTimeout   = 30 * time.Second
+	defaultExpiry    = 24 * time.Hour
+	defaultRetention = 30 * 24 * time.Hour
+)
+
+// withDefaults returns t with every zero setting made explicit.
+func (t Declaration[In, Out]) withDefaults() Declaration[In, Out] {
+	t.Timeout = cmp.Or(t.Timeout, defaultTimeout)
+	t.Expiry = cmp.Or(t.Expiry, defaultExpiry)
+	t.Retention = cmp.Or(t.Retention, defaultRetention)
+	t.Retry.Attempts = cmp.Or(t.Retry.Attempts, 3)
+	t.Retry.Initial = cmp.Or(t.Retry.Initial, 200*time.Millisecond)
+	t.Retry.Max = cmp.Or(t.Retry.Max, max(10*time.Second, t.Retry.Initial))
+	return t
+}
+
+// check reports every contradiction in a declaration, each with its remedy.
+func (t Declaration[In, Out]) check(hasKeys bool) error {
+	var faults []error
+	refuse := func(wrong bool, text string) {
+		if wrong {
+			faults = append(faults, errors.New(text))
+		}
+	}
+	odd := func(r rune) bool { return !unicode.IsGraphic(r) || r == utf8.RuneError }
+	refuse(t.Name == "", "it has no Name; give it one, and keep it")
+	refuse(len(t.Name) > MaxName || strings.HasPrefix(t.Name, "@") || strings.ContainsFunc(t.Name, odd),
+		fmt.Sprintf("its Name must be at most %d bytes of printable text, not beginning with @", MaxName))
+	refuse((t.Run == nil) == (t.RunWithKey == nil), "set exactly one of Run and RunWithKey")
+	refuse(slices.Min([]time.Duration{t.RepeatAfter, t.ServiceDedupes, t.LookupLag, t.Timeout, t.Expiry, t.Retention, t.Retry.Initial, t.Retry.Max}) < 0,
+		"a duration is negative; zero means the default")
+	refuse(t.Retry.Attempts < 0 || t.IdentityVersion < 0, "Retry.Attempts and IdentityVersion cannot be negative")
+	refuse(t.ServiceDedupes > 0 && t.RunWithKey == nil, "ServiceDedupes needs RunWithKey, which must pass the key to the service")
+	refuse(t.Idempotent && len(t.KeyFields) == 0, "Idempotent needs KeyFields that name the thing being set")
+	refuse(t.Idempotent && t.RepeatAfter > 0, "an Idempotent tool is never replayed once heard; remove RepeatAfter")
+	refuse(t.PerRequest && len(t.KeyFields) == 0, "PerRequest needs KeyFields; without them, identity is already per request")
+	refuse(t.LookupLag > 0 && t.Lookup == nil && t.ServiceDedupes == 0, "LookupLag needs Lookup")
+	refuse(t.Irreversible && t.Undo != nil, "it is Irreversible and has an Undo; remove one")
+	refuse(len(t.SecretFields)+len(t.SecretOutput) > 0 && !hasKeys, "it has secret fields and there is no key to seal them; set Config.SealKeys")
+	refuse(t.ReadOnly && (t.Irreversible || t.Idempotent || t.ServiceDedupes > 0 || t.Lookup != nil || t.Undo != nil ||
+		t.RunWithKey != nil || len(t.KeyFields) > 0 || t.RepeatAfter > 0),
+		"it is ReadOnly and declares what only a write has (Irreversible, Idempotent, ServiceDedupes, Lookup, Undo, RunWithKey, KeyFields or RepeatAfter); remove one or the other")
+	return errors.Join(faults...)
+}

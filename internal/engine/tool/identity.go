@@ -1,0 +1,66 @@
+package tool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"example.com/execlayer/internal/engine/scope"
+	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/params"
+	"example.com/execlayer/internal/records"
+)
+
+// Keyed reports whether the tool declares key fields.
+func (t *Tool) Keyed() bool { return len(t.Identity.Key) > 0 }
+
+// HasBusinessKey reports whether the key fields alone name an intent, in any
+// request. Every retry of such an intent then has the same ID.
+func (t *Tool) HasBusinessKey() bool { return t.Keyed() && !t.Identity.PerRequest }
+
+// IntentID derives the identity of a write from the first source that it has.
+// With none it refuses: a made-up identity would let every retry through.
+func (t *Tool) IntentID(s *scope.Scope, args *params.Args) (string, error) {
+	var parts []string
+	switch {
+	case s.Intent != nil:
+		if i := slices.Index(s.Intent, ""); i >= 0 {
+			return "", fmt.Errorf("part %d of its intent is empty; the application must give WithIntent a value for each", i+1)
+		}
+		parts = append([]string{"named"}, s.Intent...)
+	case t.HasBusinessKey():
+		parts = []string{"key", string(args.Key[:])}
+	case s.Request.ID == "" && t.Keyed():
+		return "", errors.New("its key fields count per request, and there is no request; the application must use WithRequest or WithIntent")
+	case s.Request.ID == "":
+		return "", errors.New("nothing tells a repeat of it from a new call; the application must declare KeyFields, or use WithRequest or WithIntent")
+	case t.Keyed():
+		parts = []string{"request key", s.Actor.ID, s.Request.ID, string(args.Key[:])}
+	default:
+		parts = []string{"request", s.Actor.ID, s.Request.ID, string(args.Digest[:])}
+	}
+	return machine.IntentID(t.Identity.Namespace, s.Actor.Tenant, t.Name, parts...), nil
+}
+
+// PinIdentity stores the tool's identity settings, and refuses a change that was
+// not acknowledged: it would give calls already made new identities, and a
+// repeat of one would be a second effect.
+func (t *Tool) PinIdentity(ctx context.Context, db *records.DB) error {
+	want := t.Identity
+	return db.EditIdentity(ctx, t.Name, func(stored *records.Identity) (records.Identity, error) {
+		switch {
+		case stored == nil, want.Version > stored.Version:
+			return want, nil
+		case describeIdentity(want) == describeIdentity(*stored):
+			return *stored, nil
+		}
+		return want, fmt.Errorf("the ledger knows it with %s, but it now has %s. A repeat of an earlier call would not be recognized. "+
+			"Restore the old settings, or settle its open intents and set IdentityVersion to %d to accept that",
+			describeIdentity(*stored), describeIdentity(want), stored.Version+1)
+	})
+}
+
+func describeIdentity(id records.Identity) string {
+	return fmt.Sprintf("Namespace %q, KeyFields %q, IgnoreFields %q and PerRequest %t", id.Namespace, id.Key, id.Ignore, id.PerRequest)
+}
