@@ -25,12 +25,16 @@ const (
 	maxBudget  = 1_200_000
 )
 
-// checker is the state of one call to Parse.
+// checker is the state of one pass over a call's arguments.
 type checker struct {
 	spec   *Spec
 	path   []canon.Step // the value being checked
 	faults []fault
 	budget int
+
+	mayRepair bool // another pass can follow
+	repaired  bool // another must, and this one's faults do not count
+	unpacked  int  // values read out of strings
 }
 
 type fault struct {

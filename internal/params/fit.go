@@ -20,7 +20,7 @@ func (c *checker) fit(v *canon.Value, s *shape, at []*jsonschema.Schema) {
 	}
 	switch s = s.deref(); s.class {
 	case untyped:
-		c.fitUntyped(v, nil, at, true)
+		c.fitUntyped(v, nil, at, !c.spec.lenient)
 	case custom:
 		c.fitUntyped(v, s.elem, at, false)
 		c.fitCustom(v, s)
@@ -33,13 +33,6 @@ func (c *checker) fit(v *canon.Value, s *shape, at []*jsonschema.Schema) {
 	default:
 		c.fitScalar(v, s)
 	}
-}
-
-func (c *checker) want(v *canon.Value, kind canon.Kind) bool {
-	if v.Kind != kind {
-		c.fault("%s", mismatch(v.Kind.String(), kind.String()))
-	}
-	return v.Kind == kind
 }
 
 func (c *checker) fitList(v *canon.Value, s *shape, at []*jsonschema.Schema) {
@@ -73,7 +66,11 @@ func (c *checker) fitMap(v *canon.Value, s *shape, at []*jsonschema.Schema) {
 		if converted && !survives(m.Name, key) {
 			c.fault("is not a valid name here, or not in its usual spelling")
 		}
-		c.fit(m, s.elem, c.atMember(at, m.Name))
+		// Only a parameter is optional. Among other keys, null may mean "delete this one".
+		parameter := len(c.path) == 1 || declares(at, m.Name)
+		if !parameter || m.Kind != canon.Null || s.elem.takesNull() || !c.omit(m) {
+			c.fit(m, s.elem, c.atMember(at, m.Name))
+		}
 		c.leave()
 	}
 }
@@ -123,7 +120,7 @@ func (c *checker) fitRecord(v *canon.Value, s *shape, at []*jsonschema.Schema) {
 			return m.Kind == canon.Null && s.byName[m.Name] != nil && s.byName[m.Name].raw() && !s.byName[m.Name].required
 		})
 	}
-	c.validate(s.rules, v, s)
+	c.validate(s.rules, v, s, false)
 }
 
 func (f *field) raw() bool { return f.shape.is(untyped) && f.shape.typ.Kind() == reflect.Slice }
@@ -142,6 +139,9 @@ func (s *shape) lookalike(name string) string {
 }
 
 func (c *checker) fitField(v *canon.Value, f *field, at []*jsonschema.Schema) {
+	if !f.required && isEmptyString(v) && f.refusesEmpty() && c.omit(v) {
+		return
+	}
 	before := len(c.faults)
 	if f.quoted {
 		*v = unquote(v, f.shape)
@@ -152,25 +152,25 @@ func (c *checker) fitField(v *canon.Value, f *field, at []*jsonschema.Schema) {
 	case v.Kind != canon.Null || f.shape.is(custom) && f.shape.takesNull():
 		c.fit(v, f.shape, at)
 	}
-	if f.hidden && len(c.faults) == before && !isZero(v, f.shape) {
+	if f.hidden && len(c.faults) == before && !c.repaired && !isZero(v, f.shape) {
 		c.fault("is not a field; leave it out")
 	}
 	if v.Kind == canon.Null {
 		if f.required && !f.nullable && empty(f.shape) != nil {
-			c.validate(f.rules, v, f.shape) // a nil slice has too few items
+			c.validate(f.rules, v, f.shape, false) // a nil slice has too few items
 		}
 		return
 	}
 	if f.bounds != nil {
 		if number := *v; c.number(&number, "number") {
-			c.validate(f.bounds, &number, nil)
+			c.validate(f.bounds, &number, nil, false)
 		}
 	}
 	if f.quoted {
 		*v = canon.Value{Kind: canon.String, Name: v.Name, Text: string(v.Append(nil))}
 	}
 	if !f.hidden {
-		c.validate(f.rules, v, f.shape)
+		c.validate(f.rules, v, f.shape, !f.required)
 	}
 }
 
@@ -209,7 +209,7 @@ func (c *checker) fitUntyped(v *canon.Value, guess *shape, at []*jsonschema.Sche
 	if v.Kind == canon.Number && respell {
 		v.Text, _ = canon.Decimal(v.Text)
 	}
-	if v.Kind == canon.Object && !guess.is(mapping) {
+	if v.Kind == canon.Object && !guess.is(mapping) && !c.spec.lenient {
 		c.checkCase(v, guess, at)
 	}
 	for i := 0; i < len(v.Items) && !c.done(); i++ {

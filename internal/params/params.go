@@ -41,6 +41,7 @@ type Spec struct {
 	published json.RawMessage
 	given     *jsonschema.Schema // nil if inferred: the shape then carries the rules
 	redecode  bool               // some struct decodes itself, so a fit does not prove that decoding works
+	lenient   bool               // it serves a Lenient
 }
 
 // Args is one call's arguments, checked.
@@ -91,16 +92,7 @@ func (s *Spec) Schema() json.RawMessage { return bytes.Clone(s.published) }
 // The error is fit to show a model: it names the faulty fields in a fixed
 // order, is of bounded length, and says nothing of a Secret field's content.
 func (s *Spec) Parse(raw []byte) (Args, error) {
-	c := checker{spec: s, budget: min(baseBudget+2*len(raw), maxBudget), path: make([]canon.Step, 0, 4)}
-	v, ok := c.read(raw)
-	if !ok {
-		return Args{}, c.err()
-	}
-	c.requireKeys(&v)
-	c.fit(&v, s.root, c.expand(nil, s.given))
-	if s.given != nil {
-		c.validateGiven(&v)
-	}
+	v, c := s.check(raw)
 	if err := c.err(); err != nil {
 		return Args{}, err
 	}
@@ -116,6 +108,26 @@ func (s *Spec) Parse(raw []byte) (Args, error) {
 	}
 	args.Digest, args.Key = s.digests(&v, len(args.JSON))
 	return args, nil
+}
+
+// check reads raw, repairs it, and leaves what is still wrong in the checker.
+// Repaired arguments are read again from the start, so they meet every limit and rule.
+func (s *Spec) check(raw []byte) (canon.Value, *checker) {
+	budget := min(baseBudget+2*len(raw), maxBudget)
+	for pass := 1; ; pass++ {
+		c := &checker{spec: s, budget: budget, path: make([]canon.Step, 0, 4), mayRepair: pass < maxPasses}
+		v, ok := c.read(raw)
+		if ok {
+			c.fit(&v, s.root, c.expand(nil, s.given))
+			c.validateGiven(&v)
+			c.requireKeys(&v)
+		}
+		if !c.repaired {
+			return v, c
+		}
+		sweep(&v)
+		raw = v.Append(nil)
+	}
 }
 
 func argLimits() canon.Limits {
@@ -139,11 +151,11 @@ func (c *checker) read(raw []byte) (v canon.Value, ok bool) {
 	return v, c.want(&v, canon.Object)
 }
 
-// requireKeys judges the key fields on the JSON as given.
+// requireKeys refuses arguments whose key fields identify nothing.
 func (c *checker) requireKeys(root *canon.Value) {
 	for _, key := range c.spec.fields.Key {
 		v, _, _ := find(root, nil, key)
-		if v == nil || v.Kind == canon.Null || v.Kind == canon.String && v.Text == "" {
+		if v == nil || v.Kind == canon.Null || isEmptyString(v) {
 			c.faults = append(c.faults, fault{where: key, what: "identifies the operation, so it must not be missing, null or empty"})
 		}
 	}

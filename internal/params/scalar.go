@@ -39,10 +39,8 @@ func (c *checker) fitScalar(v *canon.Value, s *shape) {
 
 // number accepts a number, or makes one of a string that holds exactly that.
 func (c *checker) number(v *canon.Value, want string) bool {
-	if v.Kind == canon.String {
-		if _, ok := canon.Decimal(v.Text); ok {
-			v.Kind = canon.Number
-		}
+	if _, ok := c.reading(v, canon.Number); ok {
+		v.Kind = canon.Number // a json.Number keeps its digits as they were written
 	}
 	if v.Kind != canon.Number {
 		c.fault("%s", mismatch(v.Kind.String(), want))

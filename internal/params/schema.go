@@ -28,16 +28,22 @@ func readSchema(data []byte) (json.RawMessage, *jsonschema.Schema, error) {
 	return doc.Append(nil), schema, nil
 }
 
+const schemaURL = "tool:///schema.json"
+
 func compile(doc *canon.Value) (*jsonschema.Schema, error) {
-	const url = "tool:///schema.json"
 	c := jsonschema.NewCompiler()
 	c.DefaultDraft(jsonschema.Draft2020)
 	c.AssertFormat()
 	c.UseLoader(noLoader{})
-	if err := c.AddResource(url, new(checker).view(doc, nil)); err != nil {
+	view := new(checker).view(doc, nil)
+	if err := c.AddResource(schemaURL, view); err != nil {
 		return nil, err
 	}
-	return c.Compile(url)
+	schema, err := c.Compile(schemaURL)
+	if err == nil {
+		adapt(schema, view)
+	}
+	return schema, err
 }
 
 // noLoader replaces the library's default, which reads files.
@@ -71,11 +77,6 @@ func (c *checker) reach(at []*jsonschema.Schema, s *jsonschema.Schema, via []*js
 		return at
 	}
 	c.budget -= 1 + len(c.path)/16 // each of the validator's errors copies the path
-	if s.Enum != nil && len(s.Enum.Values) > 0 {
-		if _, numeric := s.Enum.Values[0].(json.Number); numeric {
-			c.budget -= len(s.Enum.Values) / 2 // it parses both numbers for each comparison
-		}
-	}
 	at, via = append(at, s), append(via, s)
 	for _, group := range [][]*jsonschema.Schema{{s.Ref, s.RecursiveRef, s.Not, s.If, s.Then, s.Else}, s.AllOf, s.AnyOf, s.OneOf} {
 		for _, sub := range group {

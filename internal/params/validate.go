@@ -5,7 +5,6 @@ import (
 	"errors"
 	"reflect"
 	"slices"
-	"strconv"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
@@ -67,34 +66,38 @@ func empty(s *shape) any {
 }
 
 // validate checks the current value against the rules from its tags, if any.
-func (c *checker) validate(rules *jsonschema.Schema, v *canon.Value, s *shape) {
+// optional says that the value is a member which may be left out.
+func (c *checker) validate(rules *jsonschema.Schema, v *canon.Value, s *shape, optional bool) {
 	if rules == nil || c.done() {
 		return
 	}
 	if failure := check(rules, c.view(v, s)); failure != nil {
-		c.report(failure, &locator{root: v, shape: s})
+		if l := (&locator{root: v, shape: s, schema: rules, optional: optional}); !c.repair(failure, l) {
+			c.report(failure, l)
+		}
 	}
 }
 
-// validateGiven checks the arguments against the author's schema. They are
-// changed to suit it only where they fail as they are, so a string stays a
-// string wherever the schema allows one.
+// validateGiven checks the arguments against the author's schema, if there is one.
 func (c *checker) validateGiven(v *canon.Value) {
-	if c.done() {
+	if c.spec.given == nil || c.done() || c.repaired {
 		return
 	}
 	view := c.view(v, c.spec.root)
-	const rounds = 3 // a repair may bring an if or a dependency into play
+	const rounds = 3 // a change may bring an if or a dependency into play
 	for round := 1; ; round++ {
 		failure := check(c.spec.given, view)
 		if failure == nil {
 			return
 		}
-		l := &locator{root: v, shape: c.spec.root, view: view}
-		if round == rounds || !repair(failure, l) {
-			c.report(failure, l)
-			return
+		l := &locator{root: v, shape: c.spec.root, schema: c.spec.given, view: view}
+		if round < rounds && c.conform(failure, l) {
+			continue
 		}
+		if !c.repair(failure, l) {
+			c.report(failure, l)
+		}
+		return
 	}
 }
 
@@ -103,9 +106,12 @@ func check(schema *jsonschema.Schema, view any) *jsonschema.ValidationError {
 	return failure
 }
 
-// repair makes a number of each string that holds the number that the schema
+// conform makes a number of each string that holds the number that the schema
 // asks for, and shows the validator each null field that it requires.
-func repair(e *jsonschema.ValidationError, l *locator) (changed bool) {
+//
+// It comes before any other repair, and in a union it takes a number wherever a
+// likely branch wants one. Stored digests depend on both.
+func (c *checker) conform(e *jsonschema.ValidationError, l *locator) (changed bool) {
 	switch k := e.ErrorKind.(type) {
 	case *kind.PropertyNames:
 		return false
@@ -117,29 +123,16 @@ func repair(e *jsonschema.ValidationError, l *locator) (changed bool) {
 				members[name], changed = empty(child), true
 			}
 		}
-	case *kind.Type:
-		if k.Got == "string" && (slices.Contains(k.Want, "number") || slices.Contains(k.Want, "integer")) {
-			changed = l.locate(e.InstanceLocation).makeNumber()
+	case *kind.Type, *kind.Enum, *kind.Const:
+		if p := l.locate(e.InstanceLocation); asksFor(e, canon.Number) && p.value != nil && p.value.Kind == canon.String {
+			number, ok := c.reading(p.value, canon.Number)
+			changed = ok && l.allows(e, &number) && p.setNumber(number)
 		}
-	case *kind.Enum:
-		changed = isNumberAmong(k.Got, k.Want...) && l.locate(e.InstanceLocation).makeNumber()
-	case *kind.Const:
-		changed = isNumberAmong(k.Got, k.Want) && l.locate(e.InstanceLocation).makeNumber()
 	}
 	for _, cause := range candidates(e) {
-		changed = repair(cause, l) || changed
+		changed = c.conform(cause, l) || changed
 	}
 	return changed
-}
-
-func isNumberAmong(got any, allowed ...any) bool {
-	text, _ := got.(string)
-	number, ok := canon.Decimal(text)
-	return ok && slices.ContainsFunc(allowed, func(a any) bool {
-		n, _ := a.(json.Number)
-		wanted, _ := canon.Decimal(string(n))
-		return wanted == number
-	})
 }
 
 // candidates returns the causes of e. Of the branches of a union it keeps those
@@ -177,77 +170,4 @@ func failsBy[K jsonschema.ErrorKind](e *jsonschema.ValidationError, depth int) b
 		return ok && len(e.InstanceLocation) == depth
 	}
 	return slices.ContainsFunc(e.Causes, func(cause *jsonschema.ValidationError) bool { return failsBy[K](cause, depth) })
-}
-
-// locator finds the values that the validator's errors speak of.
-type locator struct {
-	root    *canon.Value
-	shape   *shape
-	view    any
-	indexes map[*canon.Value]map[string]*canon.Value // for large objects, which may have an error in each member
-}
-
-// place is one value in each of its forms.
-type place struct {
-	path         []canon.Step
-	value        *canon.Value
-	shape        *shape
-	view, parent any
-}
-
-func (l *locator) locate(location []string) place {
-	p := place{value: l.root, shape: l.shape, view: l.view, path: make([]canon.Step, 0, len(location))}
-	for _, token := range location {
-		p.parent = p.view
-		if !p.shape.deref().is(custom) { // all that is inside one belongs to it
-			p.shape, _ = p.shape.child(token)
-		}
-		if i, err := strconv.Atoi(token); err == nil && p.value != nil && p.value.Kind == canon.Array {
-			p.path, p.value = append(p.path, canon.Step{Index: i}), &p.value.Items[i]
-			if items, ok := p.parent.([]any); ok {
-				p.view = items[i]
-			}
-			continue
-		}
-		members, _ := p.parent.(map[string]any)
-		p.path, p.value, p.view = append(p.path, canon.Step{Name: token, Index: -1}), l.member(p.value, token), members[token]
-	}
-	return p
-}
-
-func (l *locator) member(v *canon.Value, name string) *canon.Value {
-	if v == nil || len(v.Items) < 32 {
-		return v.Member(name)
-	}
-	if l.indexes == nil {
-		l.indexes = map[*canon.Value]map[string]*canon.Value{}
-	}
-	if l.indexes[v] == nil {
-		index := make(map[string]*canon.Value, len(v.Items))
-		for i := range v.Items {
-			index[v.Items[i].Name] = &v.Items[i]
-		}
-		l.indexes[v] = index
-	}
-	return l.indexes[v][name]
-}
-
-// makeNumber turns a string that is exactly a number into one, unless the Go
-// type has already settled what is there.
-func (p place) makeNumber() bool {
-	if p.value == nil || p.value.Kind != canon.String || !p.shape.deref().is(untyped) || len(p.path) == 0 {
-		return false
-	}
-	number, ok := canon.Decimal(p.value.Text)
-	if !ok {
-		return false
-	}
-	p.value.Kind, p.value.Text = canon.Number, number
-	switch last := p.path[len(p.path)-1]; parent := p.parent.(type) {
-	case []any:
-		parent[last.Index] = json.Number(number)
-	case map[string]any:
-		parent[last.Name] = json.Number(number)
-	}
-	return true
 }
