@@ -8,6 +8,8 @@ require (
 	go.etcd.io/bbolt v1.5.0
 )
 
+require github.com/dlclark/regexp2/v2 v2.13.3 // indirect
+
 require (
 	github.com/dbos-inc/dbos-transact-golang v1.9.0
 	github.com/gofrs/flock v0.13.2 // indirect

@@ -31,6 +31,7 @@ type checker struct {
 	path   []canon.Step // the value being checked
 	faults []fault
 	budget int
+	gaveUp bool // on matching a pattern
 
 	mayRepair bool // another pass can follow
 	repaired  bool // another must, and this one's faults do not count
@@ -121,6 +122,9 @@ func clip(s string, limit int) string {
 func (c *checker) err() error {
 	if c.budget < 0 {
 		return errors.New("the input is too large or too deeply nested to check against this tool's schema; send less in one call")
+	}
+	if c.gaveUp {
+		return errors.New("the input takes too long to match against the patterns in this tool's schema; send shorter text, in the form that they ask for")
 	}
 	if len(c.faults) == 0 {
 		return nil

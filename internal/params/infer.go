@@ -14,8 +14,8 @@ import (
 
 // infer writes the JSON Schema of a shape, and compiles the rules in its tags
 // into its fields. Types and presence need no rules: fit checks them.
-func infer(root *shape, keys []string) (json.RawMessage, error) {
-	in := inferrer{root: root, keys: keys, open: map[*shape]bool{}, refs: map[*shape]string{}, tags: map[*field]*tags{}}
+func infer(root *shape, keys []string, p *patterns) (json.RawMessage, error) {
+	in := inferrer{root: root, keys: keys, patterns: p, open: map[*shape]bool{}, refs: map[*shape]string{}, tags: map[*field]*tags{}}
 	doc := in.schema(root)
 	if !root.is(record) {
 		set(&doc, "type", str("object"))
@@ -29,6 +29,7 @@ func infer(root *shape, keys []string) (json.RawMessage, error) {
 type inferrer struct {
 	root     *shape
 	keys     []string
+	patterns *patterns
 	open     map[*shape]bool   // being written now: meeting one again is recursion
 	refs     map[*shape]string // the names of recursive shapes under $defs
 	defs     []canon.Value
@@ -137,7 +138,7 @@ func (in *inferrer) describeRecord(doc *canon.Value, s *shape) {
 	if len(groups.Items) > 0 {
 		merge(doc, groups)
 		var err error
-		s.rules, err = compile(&groups)
+		s.rules, err = compile(&groups, in.patterns)
 		in.problems = append(in.problems, err)
 	}
 }
@@ -162,10 +163,10 @@ func (in *inferrer) read(f *field) *tags {
 	f.hidden, f.nullable = t.hidden, t.nullable
 	f.required = !t.hidden && (t.required || !f.omits && !f.shape.is(pointer) && !f.raw())
 	if err == nil && len(t.rules.Items) > 0 {
-		f.rules, err = compile(&t.rules)
+		f.rules, err = compile(&t.rules, in.patterns)
 	}
 	if err == nil && len(t.bounds.Items) > 0 {
-		f.bounds, err = compile(&t.bounds)
+		f.bounds, err = compile(&t.bounds, in.patterns)
 	}
 	if err != nil {
 		in.problems = append(in.problems, fmt.Errorf("%s has a bad jsonschema tag: %w", f.origin, err))

@@ -18,11 +18,15 @@ type Lenient struct{ spec *Spec }
 // NewLenient returns the reader for a schema. If the schema cannot be compiled,
 // the reader changes nothing, and neither does the zero Lenient.
 func NewLenient(schema []byte) Lenient {
-	_, given, err := readSchema(schema)
-	if err != nil {
-		return Lenient{}
-	}
-	return Lenient{&Spec{root: &shape{class: untyped, typ: reflect.TypeFor[any]()}, given: given, lenient: true}}
+	schema = bytes.Clone(schema)
+	spec, _ := shareable(func() (*Spec, error) {
+		s, err := newSpec(reflect.TypeFor[any](), schema, Fields{})
+		if err == nil {
+			s.lenient = true
+		}
+		return s, err
+	})
+	return Lenient{spec}
 }
 
 // Read returns raw with each value in the type that the schema asks for. It

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
@@ -42,6 +43,8 @@ type Spec struct {
 	given     *jsonschema.Schema // nil if inferred: the shape then carries the rules
 	redecode  bool               // some struct decodes itself, so a fit does not prove that decoding works
 	lenient   bool               // it serves a Lenient
+	patterns  *patterns
+	copies    *sync.Pool // of *Spec; nil unless a pattern backtracks
 }
 
 // Args is one call's arguments, checked.
@@ -58,13 +61,17 @@ type Args struct {
 // New describes the arguments of a tool that takes In. An empty schema is
 // inferred from In. The error names every faulty field, and its remedy.
 func New[In any](schema json.RawMessage, f Fields) (*Spec, error) {
-	b := newBuilder()
-	t := reflect.TypeFor[In]()
-	s := &Spec{root: b.shape(t, t.String()).deref(), fields: Fields{
+	schema, f = bytes.Clone(schema), Fields{
 		Key:    slices.Compact(slices.Sorted(slices.Values(f.Key))),
 		Ignore: slices.Clone(f.Ignore),
 		Secret: slices.Clone(f.Secret),
-	}}
+	}
+	return shareable(func() (*Spec, error) { return newSpec(reflect.TypeFor[In](), schema, f) })
+}
+
+func newSpec(t reflect.Type, schema json.RawMessage, f Fields) (*Spec, error) {
+	b := newBuilder()
+	s := &Spec{root: b.shape(t, t.String()).deref(), fields: f, patterns: new(patterns)}
 	if len(b.problems) > 0 {
 		return nil, errors.Join(b.problems...)
 	}
@@ -74,9 +81,9 @@ func New[In any](schema json.RawMessage, f Fields) (*Spec, error) {
 	s.redecode = b.selfDecoding
 	var err error
 	if len(schema) == 0 {
-		s.published, err = infer(s.root, s.fields.Key)
+		s.published, err = infer(s.root, s.fields.Key, s.patterns)
 	} else {
-		s.published, s.given, err = readSchema(schema)
+		s.published, s.given, err = readSchema(schema, s.patterns)
 	}
 	if err = errors.Join(err, s.checkRoles()); err != nil {
 		return nil, err
@@ -113,6 +120,12 @@ func (s *Spec) Parse(raw []byte) (Args, error) {
 // check reads raw, repairs it, and leaves what is still wrong in the checker.
 // Repaired arguments are read again from the start, so they meet every limit and rule.
 func (s *Spec) check(raw []byte) (canon.Value, *checker) {
+	if s.copies != nil {
+		pool := s.copies
+		s = pool.Get().(*Spec)
+		defer pool.Put(s)
+		s.patterns.spent = 0
+	}
 	budget := min(baseBudget+2*len(raw), maxBudget)
 	for pass := 1; ; pass++ {
 		c := &checker{spec: s, budget: budget, path: make([]canon.Step, 0, 4), mayRepair: pass < maxPasses}
@@ -122,7 +135,7 @@ func (s *Spec) check(raw []byte) (canon.Value, *checker) {
 			c.validateGiven(&v)
 			c.requireKeys(&v)
 		}
-		if !c.repaired {
+		if c.gaveUp = s.patterns.exhausted(); c.gaveUp || !c.repaired {
 			return v, c
 		}
 		sweep(&v)

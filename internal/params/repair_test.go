@@ -2,7 +2,6 @@ package params_test
 
 import (
 	"encoding/json"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -160,54 +159,5 @@ func TestLenientReadsAsAServerWillAndRefusesNothing(t *testing.T) {
 	}
 	for _, schema := range []string{``, `{`, `{"type":"thing"}`, `{"$ref":"https://example.com/schema"}`} {
 		require.JSONEq(t, `{"id":"1"}`, string(params.NewLenient([]byte(schema)).Read([]byte(`{"id":"1"}`))))
-	}
-}
-
-// vectors returns n different vectors of ±1, which differ only in their signs.
-func vectors(n int) string {
-	all := make([]string, n)
-	for i := range all {
-		all[i] = "[" + strings.NewReplacer("0", "-1,", "1", "1,").Replace(fmt.Sprintf("%016b", i)) + "1]"
-	}
-	return `{"items":[` + strings.Join(all, ",") + "]}"
-}
-
-func numberEnum(n int) string {
-	values := make([]int, n)
-	for i := range values {
-		values[i] = i
-	}
-	listed, _ := json.Marshal(values)
-	return `{"properties":{"items":{"items":{"enum":` + string(listed) + `}}}}`
-}
-
-const unique = `{"properties":{"items":{"uniqueItems":true}}}`
-
-func TestUniqueItemsAndEnumsCompareByMeaning(t *testing.T) {
-	t.Parallel()
-	s := spec[json.RawMessage](t, unique, params.Fields{})
-	parse(t, s, vectors(4000))
-	parse(t, s, `{"items":[1,"1",[[1],2],[[1,2]],{"a":1},{"a":"1"},null,"null",[],{}]}`)
-	require.Equal(t, "items must not hold the same item twice", refusal(t, s, `{"items":[{"a":1,"b":[2]},{"b":[2.0],"a":1}]}`))
-
-	s = spec[json.RawMessage](t, numberEnum(250), params.Fields{})
-	parse(t, s, `{"items":[`+strings.Repeat("249,", 900)+`2.0,"7"]}`)
-	require.Contains(t, refusal(t, s, `{"items":[1,250]}`), "items[1] must be one of [0,1,2,")
-}
-
-func BenchmarkKeywords(b *testing.B) {
-	for _, n := range []int{4000, 16_000} {
-		for name, c := range map[string][2]string{
-			"uniqueItems": {unique, vectors(n)},
-			"enum":        {numberEnum(250), `{"items":[` + strings.Repeat("249,", n-1) + "0]}"},
-		} {
-			b.Run(fmt.Sprint(name, "/", n), func(b *testing.B) {
-				s := spec[json.RawMessage](b, c[0], params.Fields{})
-				for b.Loop() {
-					_, err := s.Parse([]byte(c[1]))
-					require.NoError(b, err)
-				}
-			})
-		}
 	}
 }

@@ -13,12 +13,12 @@ import (
 )
 
 // readSchema compiles a schema that a tool's author gave.
-func readSchema(data []byte) (json.RawMessage, *jsonschema.Schema, error) {
+func readSchema(data []byte, p *patterns) (json.RawMessage, *jsonschema.Schema, error) {
 	doc, err := readDocument(data)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the schema cannot be read: %w", err)
 	}
-	schema, err := compile(&doc)
+	schema, err := compile(&doc, p)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the schema is not valid: %w", err)
 	}
@@ -30,10 +30,11 @@ func readSchema(data []byte) (json.RawMessage, *jsonschema.Schema, error) {
 
 const schemaURL = "tool:///schema.json"
 
-func compile(doc *canon.Value) (*jsonschema.Schema, error) {
+func compile(doc *canon.Value, p *patterns) (*jsonschema.Schema, error) {
 	c := jsonschema.NewCompiler()
 	c.DefaultDraft(jsonschema.Draft2020)
 	c.AssertFormat()
+	c.UseRegexpEngine(p.compile)
 	c.UseLoader(noLoader{})
 	view := new(checker).view(doc, nil)
 	if err := c.AddResource(schemaURL, view); err != nil {
