@@ -6,16 +6,15 @@
 package httpexec
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"regexp"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"example.com/execlayer"
@@ -28,6 +27,9 @@ const (
 
 	maxErrorBody  = 64 << 10
 	errorBodyWait = 2 * time.Second
+
+	// One wrong header must not stop a tool for years. Asking too early costs only another refusal.
+	maxRetryAfter = 24 * time.Hour
 )
 
 // Service says how one HTTP service treats keys and what its statuses prove.
@@ -42,7 +44,8 @@ type Service struct {
 	// QuoteKey sends the key in double quotes, as a structured field's string.
 	QuoteKey bool
 	// Classify returns a 4xx or 5xx response's error with the mark from package
-	// retry that it proves, or as it is if it proves nothing.
+	// retry that it proves, or as it is if it proves nothing. It speaks for
+	// one send, so to give it an SDK's error, give that SDK a client from [SendOnce].
 	Classify func(*StatusError) error
 }
 
@@ -77,7 +80,6 @@ func (e *StatusError) Error() string {
 func (s Service) Do(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	key := execlayer.AttemptFrom(ctx).IdempotencyKey
-	client := *cmp.Or(s.Client, http.DefaultClient)
 	var seen connections
 	req = req.Clone(httptrace.WithClientTrace(ctx, seen.trace()))
 
@@ -90,12 +92,10 @@ func (s Service) Do(req *http.Request) (*http.Response, error) {
 			}
 			return nil, err
 		}
-		client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-		seen.again = sendOnce(req, cancel)
 	}
 	mayMark, over := write || key == "", ctx.Err() != nil
 
-	resp, err := client.Do(req)
+	resp, err := SendOnce(s.Client).Do(req)
 	if err == nil && resp.StatusCode/100 == 2 {
 		resp.Body = body{resp.Body, cancel}
 		return resp, nil
@@ -103,14 +103,15 @@ func (s Service) Do(req *http.Request) (*http.Response, error) {
 	defer cancel(nil)
 	if err != nil {
 		// A dial error alone is no proof: it may be a resend's.
-		if mayMark && seen.got.Load() == 0 && (seen.sought.Load() || over) {
+		unsent := seen.got.Load() == 0 && (seen.sought.Load() || over)
+		if mayMark && (unsent || notTaken(err) && seen.atMostOnce()) {
 			err = retry.NotApplied(err)
 		}
 		return nil, err
 	}
 	failure := readFailure(resp, cancel)
 	err = failure
-	if mayMark && s.Classify != nil && failure.StatusCode >= 400 && seen.got.Load() <= 1 {
+	if mayMark && s.Classify != nil && failure.StatusCode >= 400 && seen.atMostOnce() {
 		if marked := s.Classify(failure); marked != nil {
 			err = marked
 		}
@@ -142,55 +143,6 @@ func (s Service) setKey(req *http.Request, key string) error {
 	return nil
 }
 
-var errResend = errors.New("httpexec: stopped net/http from sending the request again")
-
-// sendOnce keeps net/http from resending req by itself. It returns what to call,
-// if anything, when a second connection is taken for it.
-func sendOnce(req *http.Request, cancel context.CancelCauseFunc) func() {
-	req.GetBody = nil
-	if req.Body != nil && req.Body != http.NoBody {
-		return nil // a body that cannot be rewound cannot be resent
-	}
-	// HTTP/1 resends if it finds a key, and looks only for the canonical spelling.
-	for _, name := range []string{keyHeader, "X-" + keyHeader} {
-		if values, ok := req.Header[name]; ok {
-			delete(req.Header, name)
-			req.Header[strings.ToLower(name)] = values
-		}
-	}
-	// HTTP/2 resends after some resets, but looks at the context before it writes.
-	return func() { cancel(errResend) }
-}
-
-// connections is what the transport did for one request.
-type connections struct {
-	sought atomic.Bool
-	got    atomic.Int32
-	again  func()
-}
-
-func (c *connections) trace() *httptrace.ClientTrace {
-	return &httptrace.ClientTrace{
-		GetConn: func(string) { c.sought.Store(true) },
-		GotConn: func(httptrace.GotConnInfo) {
-			if c.got.Add(1) > 1 && c.again != nil {
-				c.again()
-			}
-		},
-	}
-}
-
-// body releases its request's context when it is closed.
-type body struct {
-	io.ReadCloser
-	cancel context.CancelCauseFunc
-}
-
-func (b body) Close() error {
-	defer b.cancel(nil)
-	return b.ReadCloser.Close()
-}
-
 func readFailure(resp *http.Response, cancel context.CancelCauseFunc) *StatusError {
 	defer resp.Body.Close()
 	defer time.AfterFunc(errorBodyWait, func() { cancel(nil) }).Stop()
@@ -198,20 +150,29 @@ func readFailure(resp *http.Response, cancel context.CancelCauseFunc) *StatusErr
 	return &StatusError{StatusCode: resp.StatusCode, Header: resp.Header, Body: text}
 }
 
-// retryAfter returns the wait that a response asks for, or zero. A date is read
-// against the server's own clock where the response gives that.
+var secondsPattern = regexp.MustCompile(`^\d+(\.\d+)?$`)
+
+// retryAfter returns the wait that a response asks for, or zero. Besides the
+// standard's whole seconds and dates, services send fractions and Unix times. A
+// time is read against the server's own clock where the response gives that.
 func retryAfter(h http.Header) time.Duration {
-	value := h.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(seconds) * time.Second
-	}
-	at, err := http.ParseTime(value)
-	if err != nil {
-		return 0
-	}
 	now, err := http.ParseTime(h.Get("Date"))
 	if err != nil {
 		now = time.Now()
 	}
-	return max(0, at.Sub(now))
+	var seconds float64
+	value := h.Get("Retry-After")
+	if at, err := http.ParseTime(value); err == nil {
+		seconds = at.Sub(now).Seconds()
+	} else if secondsPattern.MatchString(value) {
+		seconds, _ = strconv.ParseFloat(value, 64) // infinite, if too large
+		const epoch = 1e9                          // as a wait it is 31 years, and as a time it is in 2001
+		if seconds >= 1000*epoch {
+			seconds /= 1000 // milliseconds
+		}
+		if seconds >= epoch {
+			seconds -= float64(now.Unix())
+		}
+	}
+	return time.Duration(min(max(seconds, 0), maxRetryAfter.Seconds()) * float64(time.Second))
 }

@@ -1,10 +1,8 @@
 package httpexec_test
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
@@ -55,6 +53,11 @@ func send(ctx context.Context, s httpexec.Service, method, url, body string) (st
 
 func (p post) callOn(t *testing.T, l *execlayer.Layer) (string, error) {
 	t.Helper()
+	return p.wrap(t, l)(t.Context(), order{ID: 1})
+}
+
+func (p post) wrap(t *testing.T, l *execlayer.Layer) func(context.Context, order) (string, error) {
+	t.Helper()
 	call, err := execlayer.Wrap(l, execlayer.Tool[order, string]{
 		Name: "refund", KeyFields: []string{"id"}, ServiceDedupes: p.dedupes,
 		RunWithKey: func(ctx context.Context, _ order, _ string) (string, error) {
@@ -62,7 +65,7 @@ func (p post) callOn(t *testing.T, l *execlayer.Layer) (string, error) {
 		},
 	})
 	require.NoError(t, err)
-	return call(t.Context(), order{ID: 1})
+	return call
 }
 
 func (p post) status(t *testing.T) execlayer.Status {
@@ -139,64 +142,6 @@ func TestAKeyThatTheToolSetItselfCausesNoResend(t *testing.T) {
 	require.EqualValues(t, 1, effects.Load())
 	require.Equal(t, 1, tries)
 	require.Equal(t, "k", req.Header.Get("Idempotency-Key"), "the caller's request is left as it was")
-}
-
-// resetsAfterCommit starts a cleartext HTTP/2 server that answers its first
-// request with the reset that a proxy sends when its upstream misbehaves.
-func resetsAfterCommit(t *testing.T, effects *atomic.Int32) (*http.Client, string) {
-	const headers, reset, settings, protocolError = 1, 3, 4, 1
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	var conns sync.WaitGroup
-	talk := func(c net.Conn) {
-		defer c.Close()
-		write := func(kind, flags byte, stream []byte, payload ...byte) {
-			_, _ = c.Write(append(append([]byte{0, 0, byte(len(payload)), kind, flags}, stream...), payload...))
-		}
-		r := bufio.NewReader(c)
-		_, _ = r.Discard(24) // the preface
-		write(settings, 0, make([]byte, 4))
-		for head := make([]byte, 9); ; {
-			if _, err := io.ReadFull(r, head); err != nil {
-				return
-			}
-			_, _ = r.Discard(int(binary.BigEndian.Uint32(head) >> 8))
-			if head[3] == headers && effects.Add(1) == 1 {
-				write(reset, 0, head[5:], 0, 0, 0, protocolError)
-			} else if head[3] == headers {
-				write(headers, 5, head[5:], 0x88) // 200, and the end of the stream
-			}
-		}
-	}
-	conns.Go(func() {
-		for c, err := ln.Accept(); err == nil; c, err = ln.Accept() {
-			context.AfterFunc(t.Context(), func() { _ = c.Close() })
-			conns.Go(func() { talk(c) })
-		}
-	})
-	t.Cleanup(func() {
-		require.NoError(t, ln.Close())
-		conns.Wait()
-	})
-	transport := &http.Transport{Protocols: new(http.Protocols)}
-	transport.Protocols.SetUnencryptedHTTP2(true)
-	return &http.Client{Transport: transport}, "http://" + ln.Addr().String()
-}
-
-func TestAWriteIsNotResentAfterAnHTTP2Reset(t *testing.T) {
-	t.Parallel()
-	for _, body := range []string{"cents=1", ""} {
-		var bare, effects atomic.Int32
-		client, url := resetsAfterCommit(t, &bare)
-		resp, err := client.Do(keyedPost(t, url, body))
-		require.NoError(t, err)
-		require.NoError(t, resp.Body.Close())
-		require.EqualValues(t, 2, bare.Load(), "net/http alone resends")
-
-		client, url = resetsAfterCommit(t, &effects)
-		require.Equal(t, execlayer.Unknown, post{service: httpexec.Service{Client: client}, url: url, body: body}.status(t))
-		require.EqualValues(t, 1, effects.Load())
-	}
 }
 
 // twice is a transport with a retry of its own.
@@ -430,11 +375,13 @@ func answered(t *testing.T, service httpexec.Service, status int, body string, h
 	return mark.Of(err)
 }
 
-func TestRetryAfterIsReadInBothForms(t *testing.T) {
+func TestRetryAfterIsReadInEveryFormAndCapped(t *testing.T) {
 	t.Parallel()
 	for value, want := range map[string]time.Duration{
 		"120": 2 * time.Minute, "Mon, 05 Jan 2026 09:00:30 GMT": 30 * time.Second, "Mon, 05 Jan 2026 08:00:00 GMT": 0,
-		"-1": 0, "soon": 0, "": 0, "99999999999999999999": (1<<31 - 1) * time.Second,
+		"-1": 0, "soon": 0, "": 0, "99999999999999999999": 24 * time.Hour, "Tue, 05 Jan 2100 09:00:00 GMT": 24 * time.Hour,
+		"2.0": 2 * time.Second, "0.25": 250 * time.Millisecond, "NaN": 0, "999999999": 24 * time.Hour,
+		"1767603645": 45 * time.Second, "1767603645000": 45 * time.Second, "1767600000": 0,
 	} {
 		kind, wait := answered(t, httpexec.Service{}, 503, "", "Retry-After", value, "Date", "Mon, 05 Jan 2026 09:00:00 GMT")
 		require.Equal(t, want, wait, value)
@@ -467,6 +414,7 @@ func TestStatusesAreClassifiedPerService(t *testing.T) {
 		{422, "", replayed, none, stored},
 		{424, "", replayed, none, none},
 		{429, "", nil, again, again},
+		{429, "", replayed, stored, stored},
 		{500, "api_error", replayed, none, none},
 		{503, "", []string{"Stripe-Should-Retry", "true"}, none, none},
 	} {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -23,7 +25,8 @@ type response struct {
 func (r *response) send(w http.ResponseWriter) {
 	for name, values := range r.Header {
 		if name == "Vary" { // outer middleware has its own reasons
-			values = append(w.Header()[name], values...)
+			outer := w.Header()[name]
+			values = append(slices.Clone(outer), slices.DeleteFunc(slices.Clone(values), func(v string) bool { return slices.Contains(outer, v) })...)
 		}
 		w.Header()[name] = values
 	}
@@ -37,16 +40,18 @@ func (r *response) send(w http.ResponseWriter) {
 // ResponseWriter. A handler that ignores its deadline outlives ServeHTTP, so the
 // server's own writer and request are touched only under mu, until detach.
 type exchange struct {
-	body        []byte
-	fingerprint fingerprint
-	limit       int64
-	patience    *time.Timer // ends the wait for an earlier request
+	body     []byte
+	summary  summary
+	outer    http.Header // what outer middleware had set
+	limit    int64
+	patience *time.Timer // ends the wait for an earlier request
 
 	// The handler's alone.
 	ctx     context.Context
-	header  http.Header
+	header  http.Header // it starts as outer, as it would without Protect
 	written response
-	spilled bool // past limit: it goes to the client as it is written
+	streams bool // it goes to the client as it is written
+	spilled bool // past limit: it streams, and is not kept
 
 	mu       sync.Mutex
 	w        http.ResponseWriter
@@ -83,22 +88,46 @@ func (x *exchange) WriteHeader(status int) {
 
 func (x *exchange) Write(p []byte) (int, error) {
 	x.WriteHeader(http.StatusOK)
-	if !x.spilled && int64(len(x.written.Binary)+len(p)) <= x.limit {
-		x.written.Binary = append(x.written.Binary, p...)
-		return len(p), nil
+	x.spilled = x.spilled || int64(len(x.written.Binary)+len(p)) > x.limit
+	if x.streams = x.streams || x.spilled; x.streams {
+		// The handler finishes whether or not the client stays, and so does a response that can be kept.
+		if !x.stream(func() { _, _ = x.w.Write(p) }) && x.spilled {
+			return 0, http.ErrHandlerTimeout
+		}
 	}
-	x.spilled = true
+	if !x.spilled {
+		x.written.Binary = append(x.written.Binary, p...)
+	}
+	return len(p), nil
+}
+
+// Flush sends what has been written so far. The whole is still kept for repeats.
+func (x *exchange) Flush() {
+	x.WriteHeader(http.StatusOK)
+	x.streams = true
+	x.stream(func() { _ = http.NewResponseController(x.w).Flush() })
+}
+
+// stream sends what has been held back, and then calls more. It reports false
+// if the client has been answered already.
+func (x *exchange) stream(more func()) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.detached {
-		return 0, http.ErrHandlerTimeout
+		return false
 	}
 	if !x.begun {
 		x.begun = true
-		x.written.send(x.w)
+		x.sendOwn()
 	}
-	_, _ = x.w.Write(p) // the handler finishes whether or not the client stays
-	return len(p), nil
+	more()
+	return true
+}
+
+// sendOwn sends the handler's response, less any outer header that it deleted.
+func (x *exchange) sendOwn() {
+	maps.DeleteFunc(x.w.Header(), func(name string, _ []string) bool { return x.written.Header[name] == nil })
+	x.written.send(x.w)
 }
 
 // finish returns what to store of the response, once the handler has returned.
@@ -118,6 +147,10 @@ func (x *exchange) finish() (response, error) {
 	stored := x.written
 	stored.Header = stored.Header.Clone()
 	stored.Header.Del("Set-Cookie") // credentials stay out of the ledger
+	// Outer middleware sets its headers afresh for a repeat: its request id, say.
+	maps.DeleteFunc(stored.Header, func(name string, values []string) bool {
+		return len(values) > 0 && slices.Equal(values, x.outer[name])
+	})
 	if utf8.Valid(stored.Binary) {
 		stored.Text, stored.Binary = string(stored.Binary), nil
 	}

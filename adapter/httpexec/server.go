@@ -3,7 +3,7 @@ package httpexec
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -59,7 +59,8 @@ type Route struct {
 // A request with no actor gets 403. GET, HEAD, OPTIONS and TRACE pass through.
 //
 // The context that next gets does not end when the client leaves. Its response
-// is buffered until it has been stored, so it cannot flush, hijack or send trailers.
+// is held back until it has been stored, unless it flushes. It cannot hijack the
+// connection or send trailers.
 func Protect(l *execlayer.Layer, route Route, next http.Handler) (http.Handler, error) {
 	if next == nil {
 		return nil, fmt.Errorf("httpexec: route %q has no handler", route.Name)
@@ -72,40 +73,25 @@ func Protect(l *execlayer.Layer, route Route, next http.Handler) (http.Handler, 
 	route.MaxResponse = cmp.Or(route.MaxResponse, 1<<20)
 	route.NotApplied = slices.Clone(route.NotApplied)
 
-	p := &protected{route: route, next: next}
+	p := &protected{route: route, next: next, layer: l}
 	tool := execlayer.Tool[fingerprint, response]{
 		Name: route.Name, Description: "An HTTP route. It runs only for its own requests.", Effects: route.Effects,
-		Run: p.run, Authorize: p.authorize, Validate: p.validate,
+		Schema: json.RawMessage(summarySchema), Run: p.run, Authorize: p.authorize, Validate: p.validate,
 		Retry: retry.Policy{Attempts: 1}, Timeout: route.Timeout, Retention: route.Retention,
 	}
 	if route.SecretResponse {
 		tool.SecretOutput = []string{"header", "body", "body_base64"}
 	}
-	var err error
-	if p.call, err = execlayer.Wrap(l, tool); err != nil {
+	if _, err := execlayer.Wrap(l, tool); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-// fingerprint is all that is stored of a request.
-type fingerprint struct {
-	Method string `json:"method"`
-	Path   string `json:"path"`
-	SHA256 string `json:"sha256"` // of the query and the body
-}
-
-func fingerprintOf(r *http.Request, body []byte) fingerprint {
-	h := sha256.New()
-	fmt.Fprintf(h, "%q", r.URL.RawQuery)
-	h.Write(body)
-	return fingerprint{Method: r.Method, Path: r.URL.EscapedPath(), SHA256: fmt.Sprintf("%x", h.Sum(nil))}
-}
-
 type protected struct {
 	route Route
 	next  http.Handler
-	call  func(context.Context, fingerprint) (response, error)
+	layer *execlayer.Layer
 }
 
 func (p *protected) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -133,7 +119,8 @@ func (p *protected) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	p.serve(execlayer.WithIntent(r.Context(), caller, key), &exchange{
-		w: w, request: r, body: body, fingerprint: fingerprintOf(r, body), limit: p.route.MaxResponse, header: http.Header{},
+		w: w, request: r, body: body, summary: summarize(r, body), limit: p.route.MaxResponse,
+		outer: w.Header().Clone(), header: w.Header().Clone(),
 	})
 }
 
@@ -162,17 +149,19 @@ func parseKey(values []string) (key string, ok bool) {
 func (p *protected) serve(ctx context.Context, x *exchange) {
 	// Stay for the handler even if the client leaves: routers reuse what they put
 	// in a request's context as soon as ServeHTTP returns.
-	ctx, leave := context.WithCancel(context.WithoutCancel(ctx))
-	defer leave()
-	x.patience = time.AfterFunc(time.Hour, leave)
-	x.patience.Stop()
-	defer x.patience.Stop()
-
-	var reply execlayer.Reply
-	ctx = execlayer.OnReply(context.WithValue(ctx, p, x), func(r execlayer.Reply) { reply = r })
-	stored, err := p.call(ctx, x.fingerprint)
-	if e, ok := errors.AsType[*execlayer.Error](err); ok {
-		reply = e.Reply
+	ctx = context.WithoutCancel(ctx)
+	reply := p.call(ctx, x)
+	if reply.Status == execlayer.Conflict {
+		// Other bytes may yet be the same request: an upload with a new boundary, say.
+		var earlier summary
+		if r, err := p.layer.Get(ctx, reply.IntentID); err == nil && json.Unmarshal(r.Args, &earlier) == nil && x.summary.repeats(earlier) {
+			x.summary = earlier
+			reply = p.call(ctx, x)
+		}
+	}
+	var stored response
+	if reply.Status == execlayer.Succeeded && json.Unmarshal(reply.Output, &stored) != nil {
+		stored = response{}
 	}
 
 	own, begun := x.detach()
@@ -181,13 +170,24 @@ func (p *protected) serve(ctx context.Context, x *exchange) {
 		panic(http.ErrAbortHandler) // the client must not take half a response for a whole one
 	case begun:
 	case own != nil && !reply.Status.Open():
-		own.send(x.w)
-	case err == nil && !stored.Omitted && stored.Status >= 200 && stored.Status <= 999:
+		x.sendOwn()
+	case !stored.Omitted && stored.Status >= 200 && stored.Status <= 999:
 		x.w.Header().Set(replayedHeader, "true")
 		stored.send(x.w)
 	default:
 		p.explain(x.w, reply, stored.Status)
 	}
+}
+
+// call makes the exchange's call, and waits for an earlier request no longer than the route allows.
+func (p *protected) call(ctx context.Context, x *exchange) execlayer.Reply {
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	x.patience = time.AfterFunc(time.Hour, leave)
+	x.patience.Stop()
+	defer x.patience.Stop()
+	args, _ := json.Marshal(x.summary) // it holds only strings
+	return p.layer.Call(context.WithValue(ctx, p, x), p.route.Name, args)
 }
 
 // exchangeIn returns the request that a call is being made for.
@@ -203,7 +203,7 @@ var errNoRequest = retry.NotApplied(errors.New("it runs only while its HTTP requ
 // earlier request starts here.
 func (p *protected) authorize(ctx context.Context, f fingerprint) error {
 	x := p.exchangeIn(ctx)
-	if x == nil || x.fingerprint != f {
+	if x == nil || x.summary.fingerprint != f {
 		return errNoRequest
 	}
 	x.patience.Reset(p.route.Wait)

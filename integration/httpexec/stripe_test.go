@@ -68,10 +68,10 @@ func losingReplies(n int32, next http.Handler) http.Handler {
 }
 
 // refund calls stripe-go with every one of its backends at url. An empty key leaves that to the SDK.
-func refund(ctx context.Context, url string, retries int64, timeout time.Duration, key string) (*stripe.Refund, error) {
+func refund(ctx context.Context, url string, retries int64, httpClient *http.Client, key string) (*stripe.Refund, error) {
 	backend := stripe.GetBackendWithConfig(stripe.APIBackend, &stripe.BackendConfig{
 		URL: &url, MaxNetworkRetries: &retries, EnableTelemetry: new(false),
-		HTTPClient: &http.Client{Timeout: timeout}, LeveledLogger: &stripe.LeveledLogger{Level: stripe.LevelNull},
+		HTTPClient: httpClient, LeveledLogger: &stripe.LeveledLogger{Level: stripe.LevelNull},
 	})
 	client := stripe.NewClient("sk_test_alice", stripe.WithBackends(&stripe.Backends{API: backend, Connect: backend, Uploads: backend, MeterEvents: backend}))
 	params := &stripe.RefundCreateParams{Charge: new("ch_1"), Amount: new(int64(24900))}
@@ -84,11 +84,11 @@ func refund(ctx context.Context, url string, retries int64, timeout time.Duratio
 func TestStripeGoRetryingLostRepliesMakesOneEffect(t *testing.T) {
 	t.Parallel()
 	var bare, guarded refunds
-	_, err := refund(t.Context(), listen(t, losingReplies(2, &bare)), 2, 0, "")
+	_, err := refund(t.Context(), listen(t, losingReplies(2, &bare)), 2, &http.Client{}, "")
 	require.NoError(t, err)
 	require.EqualValues(t, 3, bare.made.Load(), "without the middleware")
 
-	re, err := refund(t.Context(), listen(t, losingReplies(2, protected(t, httpexec.Route{}, &guarded))), 2, 0, "")
+	re, err := refund(t.Context(), listen(t, losingReplies(2, protected(t, httpexec.Route{}, &guarded))), 2, &http.Client{}, "")
 	require.NoError(t, err)
 	require.EqualValues(t, 1, guarded.made.Load())
 	require.Equal(t, "re_1", re.ID)
@@ -112,16 +112,16 @@ func TestStripeGoTimingOutOnASlowHandlerMakesOneEffect(t *testing.T) {
 			conflicted <- struct{}{}
 		}
 	}))
-	re, err := refund(t.Context(), url, 4, time.Second, "")
+	re, err := refund(t.Context(), url, 4, &http.Client{Timeout: time.Second}, "")
 	require.NoError(t, err)
 	require.Equal(t, "re_1", re.ID)
 	require.EqualValues(t, 1, backend.made.Load())
 }
 
-// createRefund is stripe-go inside a tool. The SDK's retries are off, since it
-// would return only the last one's error.
+// createRefund is stripe-go inside a tool. The SDK's retries are off, and so are
+// net/http's, since either would return only the last send's error.
 func createRefund(ctx context.Context, url, key string) (string, error) {
-	re, err := refund(ctx, url, 0, 0, key)
+	re, err := refund(ctx, url, 0, httpexec.SendOnce(nil), key)
 	if e, ok := errors.AsType[*stripe.Error](err); ok && e.LastResponse != nil {
 		r := e.LastResponse
 		return "", httpexec.Stripe().Classify(&httpexec.StatusError{StatusCode: r.StatusCode, Header: r.Header, Body: r.RawJSON})
@@ -147,4 +147,30 @@ func TestStripeGoInsideAToolIsSettledByItsKey(t *testing.T) {
 		require.Equal(t, want, execlayer.StatusOf(err))
 		require.EqualValues(t, 1, runs.Load())
 	}
+}
+
+func TestARefundWhoseResendIsThrottledIsNeverReportedAsFailed(t *testing.T) {
+	// Not parallel: closing any httptest server drops the default transport's idle connections.
+	var made atomic.Int32
+	url := listen(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_ = r.ParseForm()
+		switch {
+		case r.Method == http.MethodGet:
+		case made.CompareAndSwap(0, 1):
+			panic(http.ErrAbortHandler)
+		default:
+			w.WriteHeader(http.StatusTooManyRequests)
+			fmt.Fprint(w, `{"error":{"type":"invalid_request_error","code":"rate_limit"}}`)
+		}
+	}))
+	resp, err := http.Get(url) // net/http resends only on a connection that it has kept alive
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+
+	_, err = execlayer.MustWrap(open(t), execlayer.Tool[struct{}, string]{
+		Name: "create_refund", ServiceDedupes: 24 * time.Hour,
+		RunWithKey: func(ctx context.Context, _ struct{}, key string) (string, error) { return createRefund(ctx, url, key) },
+	})(execlayer.WithIntent(t.Context(), "order 1"), struct{}{})
+	require.EqualValues(t, 1, made.Load())
+	require.Equal(t, execlayer.Unknown, execlayer.StatusOf(err))
 }
