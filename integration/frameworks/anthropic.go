@@ -11,9 +11,13 @@ import (
 
 // Anthropic answers one user message with the Messages API. ctx carries the actor and the request.
 func Anthropic(ctx context.Context, client anthropic.Client, model anthropic.Model, layer *execlayer.Layer, prompt string) (string, error) {
+	offer, err := NewOffer(layer)
+	if err != nil {
+		return "", err
+	}
 	params := anthropic.MessageNewParams{Model: model, MaxTokens: 1024,
 		Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(prompt))}}
-	for _, tool := range layer.Tools() {
+	for _, tool := range offer.Tools {
 		params.Tools = append(params.Tools, anthropic.ToolUnionParam{OfTool: &anthropic.ToolParam{
 			Name: tool.Name, Description: anthropic.String(tool.Description),
 			InputSchema: param.Override[anthropic.ToolInputSchemaParam](tool.Schema),
@@ -30,7 +34,7 @@ func Anthropic(ctx context.Context, client anthropic.Client, model anthropic.Mod
 			said += block.Text
 			// A call that MaxTokens cut short may have lost some of its arguments.
 			if block.Type == "tool_use" && message.StopReason == anthropic.StopReasonToolUse {
-				reply := layer.Call(ctx, block.Name, block.Input)
+				reply := offer.Call(ctx, block.Name, block.Input)
 				failed := !reply.Status.Done() && !reply.Status.Open()
 				results = append(results, anthropic.NewToolResultBlock(block.ID, text(reply), failed))
 			}

@@ -16,14 +16,20 @@ import (
 
 // Eino answers one user message with a ReAct agent. ctx carries the actor and the request.
 func Eino(ctx context.Context, chat model.ToolCallingChatModel, layer *execlayer.Layer, prompt string) (string, error) {
+	offer, err := NewOffer(layer)
+	if err != nil {
+		return "", err
+	}
 	// Without this handler, a tool name that the model invents aborts the run.
 	tools := compose.ToolsNodeConfig{UnknownToolsHandler: func(ctx context.Context, name, arguments string) (string, error) {
-		return text(layer.Call(ctx, name, json.RawMessage(arguments))), nil
+		return text(offer.Call(ctx, name, json.RawMessage(arguments))), nil
 	}}
-	for _, info := range layer.Tools() {
-		tools.Tools = append(tools.Tools, einoTool{layer, info})
+	for _, info := range offer.Tools {
+		tools.Tools = append(tools.Tools, einoTool{offer, info})
 	}
-	agent, err := react.NewAgent(ctx, &react.AgentConfig{ToolCallingModel: chat, ToolsConfig: tools, MaxStep: 2 * maxTurns})
+	agent, err := react.NewAgent(ctx, &react.AgentConfig{
+		ToolCallingModel: chat, ToolsConfig: tools, MaxStep: 2 * maxTurns, StreamToolCallChecker: hasWholeCalls,
+	})
 	if err != nil {
 		return "", err
 	}
@@ -34,8 +40,17 @@ func Eino(ctx context.Context, chat model.ToolCallingChatModel, layer *execlayer
 	return message.Content, nil
 }
 
+// hasWholeCalls reports whether the model's turn has tool calls, and was not cut short.
+func hasWholeCalls(_ context.Context, turn *schema.StreamReader[*schema.Message]) (bool, error) {
+	message, err := schema.ConcatMessageStream(turn)
+	if err != nil {
+		return false, err
+	}
+	return len(message.ToolCalls) > 0 && (message.ResponseMeta == nil || !cutShort(message.ResponseMeta.FinishReason)), nil
+}
+
 type einoTool struct {
-	layer *execlayer.Layer
+	offer Offer
 	info  execlayer.ToolInfo
 }
 
@@ -49,5 +64,5 @@ func (t einoTool) Info(context.Context) (*schema.ToolInfo, error) {
 
 // InvokableRun never returns an error: that would abort the run, and the model would not hear why.
 func (t einoTool) InvokableRun(ctx context.Context, arguments string, _ ...tool.Option) (string, error) {
-	return text(t.layer.Call(ctx, t.info.Name, json.RawMessage(arguments))), nil
+	return text(t.offer.Call(ctx, t.info.Name, json.RawMessage(arguments))), nil
 }

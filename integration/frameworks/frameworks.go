@@ -14,6 +14,12 @@ const maxTurns = 10
 
 var errTurns = errors.New("the model was still calling tools after the last turn")
 
+// cutShort reports whether a turn ended before the model had finished. Its last
+// call may have lost its arguments, and none at all would run as {}.
+func cutShort(finishReason string) bool {
+	return finishReason == "length" || finishReason == "max_tokens" || finishReason == "content_filter"
+}
+
 // text is a reply as a model reads it.
 func text(reply execlayer.Reply) string {
 	b, err := json.Marshal(reply)

@@ -32,46 +32,89 @@ type (
 
 const prompt = "Sort out my order."
 
-func withEachSDK(t *testing.T, test func(*testing.T, run)) {
-	for name, recipe := range map[string]func(context.Context, *scriptedModel, *execlayer.Layer) (string, error){
-		"openai-go": func(ctx context.Context, m *scriptedModel, l *execlayer.Layer) (string, error) {
-			client := openai.NewClient(openaioption.WithBaseURL(m.url), openaioption.WithHTTPClient(m.client), openaioption.WithAPIKey("test"))
-			return frameworks.OpenAI(ctx, client, "scripted", l, prompt)
-		},
-		"anthropic-sdk-go": func(ctx context.Context, m *scriptedModel, l *execlayer.Layer) (string, error) {
-			client := anthropic.NewClient(anthropicoption.WithoutEnvironmentDefaults(),
-				anthropicoption.WithBaseURL(m.url), anthropicoption.WithHTTPClient(m.client), anthropicoption.WithAPIKey("test"))
-			return frameworks.Anthropic(ctx, client, "scripted", l, prompt)
-		},
-		"eino": func(ctx context.Context, m *scriptedModel, l *execlayer.Layer) (string, error) {
-			chat, err := einoopenai.NewChatModel(ctx, &einoopenai.ChatModelConfig{BaseURL: m.url, HTTPClient: m.client, APIKey: "test", Model: "scripted"})
-			if err != nil {
-				return "", err
-			}
-			return frameworks.Eino(ctx, chat, l, prompt)
-		},
-	} {
+// recipe answers one user message.
+type recipe func(context.Context, *scriptedModel, *execlayer.Layer) (string, error)
+
+func (m *scriptedModel) openAI() openai.Client {
+	return openai.NewClient(openaioption.WithBaseURL(m.url), openaioption.WithHTTPClient(m.client), openaioption.WithAPIKey("test"))
+}
+
+const strictMode = "openai-go, strict"
+
+var recipes = map[string]recipe{
+	"openai-go": func(ctx context.Context, m *scriptedModel, l *execlayer.Layer) (string, error) {
+		return frameworks.OpenAI(ctx, m.openAI(), "scripted", l, prompt)
+	},
+	strictMode: func(ctx context.Context, m *scriptedModel, l *execlayer.Layer) (string, error) {
+		return frameworks.OpenAIStrict(ctx, m.openAI(), "scripted", l, prompt)
+	},
+	"anthropic-sdk-go": func(ctx context.Context, m *scriptedModel, l *execlayer.Layer) (string, error) {
+		client := anthropic.NewClient(anthropicoption.WithoutEnvironmentDefaults(),
+			anthropicoption.WithBaseURL(m.url), anthropicoption.WithHTTPClient(m.client), anthropicoption.WithAPIKey("test"))
+		return frameworks.Anthropic(ctx, client, "scripted", l, prompt)
+	},
+	"eino": func(ctx context.Context, m *scriptedModel, l *execlayer.Layer) (string, error) {
+		chat, err := einoopenai.NewChatModel(ctx, &einoopenai.ChatModelConfig{BaseURL: m.url, HTTPClient: m.client, APIKey: "test", Model: "scripted"})
+		if err != nil {
+			return "", err
+		}
+		return frameworks.Eino(ctx, chat, l, prompt)
+	},
+}
+
+// agent is a layer and the recipe that drives it.
+type agent struct {
+	t      *testing.T
+	layer  *execlayer.Layer
+	clock  *execlayertest.Clock
+	recipe recipe
+}
+
+func newAgent(t *testing.T, r recipe) agent {
+	clock := execlayertest.NewClock()
+	l, err := execlayer.Open(filepath.Join(t.TempDir(), "agent.db"), execlayer.Config{Clock: clock, NoWorker: true})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, l.Close()) })
+	return agent{t, l, clock, r}
+}
+
+func withEachAgent(t *testing.T, test func(*testing.T, agent)) {
+	for name, r := range recipes {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, func(declare func(*service) tool, script ...toolCall) (*service, *scriptedModel) {
-				clock := execlayertest.NewClock()
-				l, err := execlayer.Open(filepath.Join(t.TempDir(), "agent.db"), execlayer.Config{Clock: clock, NoWorker: true})
-				require.NoError(t, err)
-				t.Cleanup(func() { require.NoError(t, l.Close()) })
-				s := &service{Clock: clock, Output: func(n int, _ args) string { return fmt.Sprint("effect ", n) }}
-				declared := declare(s)
-				declared.Name, declared.Run = "act", s.Run
-				execlayer.MustWrap(l, declared)
-
-				m := newModel(t, script...)
-				said, err := recipe(execlayer.WithRequest(t.Context(), execlayer.Request{ID: "message-1"}), m, l)
-				require.NoError(t, err)
-				require.Equal(t, lastWords, said)
-				require.JSONEq(t, string(l.Tools()[0].Schema), string(m.schema))
-				return s, m
-			})
+			test(t, newAgent(t, r))
 		})
 	}
+}
+
+// answer takes a user's message through a model that follows script.
+func (a agent) answer(message string, script ...toolCall) *scriptedModel {
+	m := newModel(a.t, script...)
+	said, err := a.recipe(execlayer.WithRequest(a.t.Context(), execlayer.Request{ID: message, Conversation: "chat"}), m, a.layer)
+	require.NoError(a.t, err)
+	require.Equal(a.t, lastWords, said)
+	return m
+}
+
+// wrap adds the tool "act".
+func (a agent) wrap(declare func(*service) tool) *service {
+	s := &service{Clock: a.clock, Output: func(n int, _ args) string { return fmt.Sprint("effect ", n) }}
+	declared := declare(s)
+	declared.Name, declared.Run = "act", s.Run
+	execlayer.MustWrap(a.layer, declared)
+	return s
+}
+
+func withEachSDK(t *testing.T, test func(*testing.T, run)) {
+	withEachAgent(t, func(t *testing.T, a agent) {
+		test(t, func(declare func(*service) tool, script ...toolCall) (*service, *scriptedModel) {
+			s, m := a.wrap(declare), a.answer("message-1", script...)
+			if !m.tools[0].Strict {
+				require.JSONEq(t, string(a.layer.Tools()[0].Schema), string(m.tools[0].Parameters))
+			}
+			return s, m
+		})
+	})
 }
 
 func TestAnEmailThatTimesOutAndIsRewordedIsSentOnce(t *testing.T) {
@@ -110,7 +153,7 @@ func TestArgumentsReachTheLayerAsTheModelWroteThem(t *testing.T) {
 		bank, model := run(func(*service) tool { return tool{} },
 			toolCall{"invented", `{}`}, toolCall{"act", `{"order":1,"order":2,"text":""}`}, toolCall{"act", `{"order":9007199254740993,"text":""}`})
 		require.Equal(t, []execlayer.Status{execlayer.Invalid, execlayer.Invalid, execlayer.Succeeded}, model.statuses())
-		require.Contains(t, string(model.schema), "9007199254740993")
+		require.Contains(t, string(model.tools[0].Parameters), "9007199254740993")
 		require.Len(t, bank.Effects(), 1)
 		require.Equal(t, int64(9007199254740993), bank.Effects()[0].In.Order)
 	})

@@ -1,6 +1,7 @@
 package frameworks_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -18,6 +19,16 @@ const lastWords = "That is all."
 // toolCall is one turn of a scripted model.
 type toolCall struct{ name, arguments string }
 
+// truncated, as a call's arguments, makes the turn end at the limit on tokens before it has any.
+const truncated = "truncated"
+
+// offered is a tool as the provider got it.
+type offered struct {
+	Name, Description string
+	Parameters        json.RawMessage
+	Strict            bool
+}
+
 // scriptedModel speaks OpenAI's and Anthropic's protocols. It makes one tool call
 // a turn, each under a new id, and then says lastWords.
 type scriptedModel struct {
@@ -27,7 +38,7 @@ type scriptedModel struct {
 	mu      sync.Mutex
 	script  []toolCall
 	turn    int
-	schema  json.RawMessage   // of the first tool that it was offered
+	tools   []offered
 	replies []execlayer.Reply // the tool results that it was sent
 }
 
@@ -59,6 +70,12 @@ func (m *scriptedModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, `{"type":"message","role":"assistant","stop_reason":"end_turn","content":[{"type":"text","text":%q}]}`, lastWords)
 	case done:
 		fmt.Fprintf(w, `{"choices":[{"finish_reason":"stop","message":{"role":"assistant","content":%q}}]}`, lastWords)
+	case m.script[m.turn].arguments == truncated && anthropic:
+		fmt.Fprintf(w, `{"type":"message","role":"assistant","stop_reason":"max_tokens","content":[{"type":"text","text":%q},{"type":"tool_use","id":"cut","name":%q,"input":{}}]}`,
+			lastWords, m.script[m.turn].name)
+	case m.script[m.turn].arguments == truncated:
+		fmt.Fprintf(w, `{"choices":[{"finish_reason":"length","message":{"role":"assistant","content":%q,"tool_calls":[{"id":"cut","type":"function","function":{"name":%q,"arguments":""}}]}}]}`,
+			lastWords, m.script[m.turn].name)
 	case anthropic:
 		fmt.Fprintf(w, `{"type":"message","role":"assistant","stop_reason":"tool_use","content":[{"type":"tool_use","id":"call_%d","name":%q,"input":%s}]}`,
 			m.turn, m.script[m.turn].name, m.script[m.turn].arguments)
@@ -73,8 +90,9 @@ func (m *scriptedModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (m *scriptedModel) listen(r *http.Request) error {
 	var request struct {
 		Tools []struct {
-			InputSchema json.RawMessage `json:"input_schema"`
-			Function    struct{ Parameters json.RawMessage }
+			Name, Description string
+			InputSchema       json.RawMessage `json:"input_schema"`
+			Function          *offered
 		}
 		Messages []struct {
 			CallID  string `json:"tool_call_id"`
@@ -84,7 +102,13 @@ func (m *scriptedModel) listen(r *http.Request) error {
 	if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
 		return err
 	}
-	m.schema = append(request.Tools[0].InputSchema, request.Tools[0].Function.Parameters...)
+	m.tools = nil
+	for _, tool := range request.Tools {
+		m.tools = append(m.tools, *cmp.Or(tool.Function, &offered{Name: tool.Name, Description: tool.Description, Parameters: tool.InputSchema}))
+	}
+	if err := refuse(m.tools); err != nil {
+		return err
+	}
 	if m.turn == 0 {
 		return nil
 	}
