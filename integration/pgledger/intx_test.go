@@ -115,7 +115,7 @@ func TestARepeatFindsTheEffectOfACommitThatWasCut(t *testing.T) {
 	release := stallCommits(t, conn, "credits")
 	run := pgledger.InTx(open(t, via(t, db, p.addr)), credit)
 
-	c, done := p.intercept(t, "commit\x00", func() error {
+	c, done := p.intercept(t, "COMMIT AND CHAIN", func() error {
 		_, err := run(t.Context(), 5, "key")
 		return err
 	})
@@ -142,7 +142,7 @@ func TestAVanishedAttemptFreesItsKeyAtItsDeadline(t *testing.T) {
 	db, p := server.Database(t), newProxy(t, server.Addr())
 	conn := connect(t, db, createCredits)
 	run := pgledger.InTx(open(t, via(t, db, p.addr)), credit)
-	c, done := p.intercept(t, "commit\x00", func() error {
+	c, done := p.intercept(t, "COMMIT AND CHAIN", func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
 		_, err := run(ctx, 5, "key")

@@ -46,7 +46,7 @@ func TestALayerMakesOneEffectWhenTheToolsCommitIsCut(t *testing.T) {
 		}),
 	})
 	var id int
-	c, done := p.intercept(t, "commit\x00", func() (err error) {
+	c, done := p.intercept(t, "COMMIT AND CHAIN", func() (err error) {
 		id, err = call(t.Context(), order{ID: 7, Cents: 500})
 		return err
 	})

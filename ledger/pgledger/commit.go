@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"example.com/execlayer/ledger"
 )
 
@@ -39,17 +37,33 @@ func (s *Store) commit(version ledger.Version, swaps []*swap) (versions, error) 
 	return s.call(ctx, int64(version), c)
 }
 
-// fence makes sure that a write whose outcome is unknown has been applied or
-// never will be. It waits for every write under way, and leaves a marker that
-// stops this one should it still be in a network or in a pooler's queue.
+// fence makes sure that a write whose outcome is unknown has been applied, on the
+// standby too, or never will be. Until then this store reads nothing: a caller
+// that read its claim back from the primary alone would send the effect.
 func (s *Store) fence(ctx context.Context) error {
+	if s.unfenced.Load() == 0 {
+		return nil
+	}
+	select {
+	case s.fencing <- struct{}{}:
+		defer func() { <-s.fencing }()
+	case <-ctx.Done():
+		return fmt.Errorf("settling an interrupted write: %w", ctx.Err())
+	}
 	version := s.unfenced.Load()
 	if version == 0 {
 		return nil
 	}
 	err := s.repeat(ctx, func() error {
-		_, err := s.call(ctx, version, columns{})
-		return err
+		// This waits for every write under way, and leaves a marker that stops
+		// ours should it still be in a network or in a pooler's queue.
+		if _, err := s.call(ctx, version, columns{}); err != nil {
+			return err
+		}
+		// If an earlier try left the marker, that call wrote nothing and so waited
+		// for no standby. This always writes, and a standby takes commits in order.
+		return s.exchange(ctx, statement{commits: true, params: []param{bigint(version)}, sql: "INSERT INTO " + s.schema.quoted +
+			".ledger_fences VALUES ($1) ON CONFLICT (version) DO UPDATE SET version = $1 RETURNING " + durableSettings})
 	})
 	if cut, ok := errors.AsType[interruption](err); ok {
 		err = cut.error // the caller's own statement was not sent
@@ -84,20 +98,25 @@ func newColumns(swaps []*swap, changes int) columns {
 	return c
 }
 
+// writeArguments are those of ledger_write. The third also lets warnings through
+// in a session that hides them, since one may be all that tells of a commit that
+// the standby lacks. That is done here, because a role that only uses the ledger
+// cannot change its procedure; and for the session, because the procedure may
+// start a second transaction.
+const writeArguments = `($1, $2, CASE WHEN current_setting('client_min_messages') <> 'error' THEN $3
+	WHEN set_config('client_min_messages', 'warning', false) IS NOT NULL THEN $3 END, $4, $5, $6, $7, $8, $9, NULL)`
+
 func (s *Store) call(ctx context.Context, version int64, c columns) (versions, error) {
 	mismatched := versions{}
-	err := s.exchange(ctx, "CALL "+s.schema.quoted+".ledger_write($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL)", []param{
+	err := s.exchange(ctx, statement{commits: true, sql: "CALL " + s.schema.quoted + ".ledger_write" + writeArguments, params: []param{
 		bigint(s.schema.gate()), bigintArray(c.locks),
 		integer(millis(s.timeout / 2)), // the server gives up on a lock first, which leaves no doubt
 		bigint(version),
 		integerArray(c.swaps), byteaArray(c.keys), bigintArray(c.expects), byteaArray(c.values), byteaArray(c.summaries),
-	}, func(types *pgtype.Map, row [][]byte) error {
-		var pairs pgtype.FlatArray[int64]
-		err := types.Scan(pgtype.Int8ArrayOID, pgtype.BinaryFormatCode, row[0], &pairs)
-		for pair := range slices.Chunk(pairs, 2) {
+	}, row: func(row [][]byte) {
+		for pair := range slices.Chunk(bigints(row[0]), 2) {
 			mismatched[c.keys[pair[0]-1]] = ledger.Version(pair[1])
 		}
-		return err
-	})
+	}})
 	return mismatched, err
 }

@@ -13,28 +13,46 @@ import (
 	"example.com/execlayer/ledger"
 )
 
-// exchange runs a statement in one round trip, and passes each row, in binary
-// format, to row. It prepares nothing: the plans that matter are kept by the
-// server's functions. Its error is an [interruption] if the statement may have run.
-func (s *Store) exchange(ctx context.Context, sql string, params []param, row func(*pgtype.Map, [][]byte) error) error {
+// statement is SQL with its arguments. It is never prepared: the plans that
+// matter are kept by the server's functions.
+type statement struct {
+	sql     string
+	params  []param
+	commits bool           // it writes, and must reach the standby to count
+	row     func([][]byte) // gets each row, in binary format; nil only if it commits
+}
+
+func (st statement) arguments() (values [][]byte, oids []uint32) {
+	values, oids = make([][]byte, len(st.params)), make([]uint32, len(st.params))
+	for i, p := range st.params {
+		oids[i], values[i] = p.oid, p.data
+	}
+	return values, oids
+}
+
+func (st statement) run(ctx context.Context, conn *pgconn.PgConn) error {
+	if st.commits {
+		return execDurably(ctx, conn, st)
+	}
+	values, oids := st.arguments()
+	inBinary := []int16{pgtype.BinaryFormatCode}
+	result := conn.ExecParams(ctx, st.sql, values, oids, inBinary, inBinary)
+	for result.NextRow() {
+		st.row(result.Values())
+	}
+	_, err := result.Close()
+	return err
+}
+
+// exchange runs a statement in one round trip. Its error is an [interruption] if
+// the statement may have run.
+func (s *Store) exchange(ctx context.Context, st statement) error {
 	conn, err := s.pool.Acquire(ctx)
 	if err != nil {
 		return fmt.Errorf("waiting for a connection: %w", err)
 	}
 	defer conn.Release()
-	values, oids := make([][]byte, len(params)), make([]uint32, len(params))
-	for i, p := range params {
-		oids[i], values[i] = p.oid, p.data
-	}
-
-	inBinary := []int16{pgtype.BinaryFormatCode}
-	result := conn.Conn().PgConn().ExecParams(ctx, sql, values, oids, inBinary, inBinary)
-	var rowErr error
-	for rowErr == nil && result.NextRow() {
-		rowErr = row(conn.Conn().TypeMap(), result.Values())
-	}
-	_, err = result.Close()
-	if err = errors.Join(err, rowErr); err == nil {
+	if err = st.run(ctx, conn.Conn().PgConn()); err == nil {
 		return nil
 	}
 	if sqlState(err) == readOnly {
@@ -57,7 +75,8 @@ func (s *Store) repeat(ctx context.Context, try func() error) error {
 	}
 }
 
-// interruption is an error that leaves open whether a statement was committed.
+// interruption is an error that leaves open whether a statement was committed, or
+// whether its commit would outlast a failover.
 type interruption struct {
 	error
 	disconnected bool

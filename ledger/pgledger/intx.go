@@ -27,7 +27,8 @@ const Dedupes = 100 * 365 * 24 * time.Hour
 //
 // Run must have no effect but through tx, and must not end the transaction. If it
 // fails, all is rolled back, and its error is marked [retry.NotApplied] unless
-// it is a refusal. Only a commit whose answer is lost leaves an unmarked error.
+// it is a refusal. Only a commit whose answer is lost, or which the synchronous
+// standby has not confirmed, leaves an unmarked error.
 //
 // So as not to starve the ledger, these transactions leave two connections of
 // the pool free.
@@ -86,8 +87,14 @@ func (s *Store) once(ctx context.Context, key string, effect func(pgx.Tx) ([]byt
 	}
 	var output []byte
 	if claim.RowsAffected() == 0 {
-		if err := tx.QueryRow(ctx, "SELECT output FROM "+table+" WHERE key = $1", unprepared, []byte(key)).Scan(&output); err != nil {
-			return nil, fmt.Errorf("pgledger: the effect was made earlier, but its output could not be fetched: %w", err)
+		// The commit that made the effect may be on the primary alone. Writing the
+		// row again makes this one wait until the standby has both.
+		err := tx.QueryRow(ctx, "UPDATE "+table+" SET created = created WHERE key = $1 RETURNING output", unprepared, []byte(key)).Scan(&output)
+		if err == nil {
+			err = commitEffect(ctx, tx)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("pgledger: the effect was made earlier, but could not be confirmed: %w", err)
 		}
 		return output, nil
 	}
@@ -102,7 +109,7 @@ func (s *Store) once(ctx context.Context, key string, effect func(pgx.Tx) ([]byt
 	if err != nil {
 		return nil, uncommitted(err)
 	}
-	if err = tx.Commit(ctx); rolledBack(err) {
+	if err = commitEffect(ctx, tx); rolledBack(err) {
 		return nil, retry.NotApplied(err)
 	}
 	return output, err
@@ -116,8 +123,14 @@ func beginEffect(ctx context.Context) string {
 	if deadline, ok := ctx.Deadline(); ok {
 		fmt.Fprintf(&sql, "SET LOCAL idle_in_transaction_session_timeout = %d;", millis(time.Until(deadline)))
 	}
-	sql.WriteString("SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply'")
+	sql.WriteString("SELECT " + durableSettings)
 	return sql.String()
+}
+
+// commitEffect commits without pgx, which must still see tx end. So it leaves
+// an empty transaction for the caller to roll back.
+func commitEffect(ctx context.Context, tx pgx.Tx) error {
+	return execDurably(ctx, tx.Conn().PgConn(), statement{sql: "COMMIT AND CHAIN"})
 }
 
 // uncommitted marks the error of a transaction that was never asked to commit.

@@ -2,6 +2,7 @@ package pgledger
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
 )
@@ -66,3 +67,15 @@ func arrayHeader(element uint32, n, size int) []byte {
 }
 
 func appendLength(b []byte, n int) []byte { return binary.BigEndian.AppendUint32(b, uint32(n)) }
+
+// bigints returns the elements of an array that holds no NULL. A NULL array has none.
+func bigints(array []byte) (values []int64) {
+	if array == nil {
+		return nil
+	}
+	dimensions := int(binary.BigEndian.Uint32(array))
+	for element := range slices.Chunk(array[12+8*dimensions:], 4+8) {
+		values = append(values, int64(binary.BigEndian.Uint64(element[4:])))
+	}
+	return values
+}

@@ -37,6 +37,7 @@ type Store struct {
 	// unfenced is the version of a write whose outcome is unknown and which may
 	// yet apply, or zero. No other write is sent, so there is one at most.
 	unfenced atomic.Int64
+	fencing  chan struct{} // held by the one that is settling it
 
 	mu     sync.Mutex
 	closed bool
@@ -127,7 +128,7 @@ func open(ctx context.Context, pool *pgxpool.Pool, o options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{pool: pool, timeout: o.timeout, schema: sc}
+	s := &Store{pool: pool, timeout: o.timeout, schema: sc, fencing: make(chan struct{}, 1)}
 	s.reads = batch.New(maxReadBatch, (*read).size, s.readBatch)
 	s.writes = batch.New(maxWriteBatch, (*swap).size, s.writeBatch)
 	s.txSlots = make(chan struct{}, max(1, pool.Stat().MaxConns()-2))

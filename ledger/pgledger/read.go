@@ -6,8 +6,6 @@ import (
 	"encoding/binary"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"example.com/execlayer/internal/storecheck"
 	"example.com/execlayer/ledger"
 )
@@ -114,9 +112,9 @@ func (s *Store) query(ctx context.Context, reads []*read) error {
 		scans, limits = append(scans, r), append(limits, limit)
 		lows, highs = append(lows, r.scan.From), append(highs, r.scan.To)
 	}
-	return s.exchange(ctx, "SELECT * FROM "+s.schema.quoted+".ledger_read($1, $2, $3, $4, $5)", []param{
+	return s.exchange(ctx, statement{sql: "SELECT * FROM " + s.schema.quoted + ".ledger_read($1, $2, $3, $4, $5)", params: []param{
 		byteaArray(keys), byteaArray(lows), byteaArray(highs), integerArray(limits), integer(maxScanBytes),
-	}, func(_ *pgtype.Map, row [][]byte) error {
+	}, row: func(row [][]byte) {
 		n := int32(binary.BigEndian.Uint32(row[0]))
 		value, version := bytes.Clone(row[2]), ledger.Version(binary.BigEndian.Uint64(row[3]))
 		if n < 0 {
@@ -126,6 +124,5 @@ func (s *Store) query(ctx context.Context, reads []*read) error {
 			r := scans[n-1]
 			r.entries = append(r.entries, ledger.Entry{Key: string(row[1]), Value: value, Version: version})
 		}
-		return nil
-	})
+	}})
 }

@@ -138,7 +138,8 @@ func (s *Store) migrate(ctx context.Context, tx pgx.Tx, found installation) erro
 	for _, step := range migrations()[found.format:] {
 		script.WriteString(s.schema.expand(step))
 	}
-	fmt.Fprintf(&script, "UPDATE %s.ledger_format SET version = %d", s.schema.quoted, len(migrations()))
+	// The table has no key, and a publication that covers it forbids an update without a replica identity.
+	fmt.Fprintf(&script, "ALTER TABLE %[1]s.ledger_format REPLICA IDENTITY FULL; UPDATE %[1]s.ledger_format SET version = %d", s.schema.quoted, len(migrations()))
 	if _, err := tx.Exec(ctx, script.String()); err != nil {
 		return err
 	}

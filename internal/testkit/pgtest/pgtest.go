@@ -33,6 +33,11 @@ func Start(settings ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	return create(bin, settings, "initdb", "--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+}
+
+// create starts a server on the data directory that program makes.
+func create(bin string, settings []string, program string, args ...string) (*Server, error) {
 	dir, err := tempDir()
 	if err != nil {
 		return nil, err
@@ -40,7 +45,7 @@ func Start(settings ...string) (*Server, error) {
 	s := &Server{bin: bin, dir: dir, settings: settings}
 	s.port, err = freePort()
 	if err == nil {
-		err = s.run("initdb", "--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+		err = s.run(program, args...)
 	}
 	if err == nil {
 		err = s.Restart()
