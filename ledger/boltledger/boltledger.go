@@ -82,18 +82,21 @@ func Open(path string, opts ...Option) (*Store, error) {
 		closed: make(chan struct{}),
 	}
 	s.swaps = batch.New(batchLimit, (*swap).size, s.file.swapAll)
-	defer s.file.giveSideFiles(lockSuffix, queueSuffix, usersSuffix, sealSuffix) // a failure leaves some too
+	defer s.file.giveSideFiles(lockSuffix, queueSuffix, usersSuffix, sealSuffix, witnessSuffix) // a failure leaves some too
 	if err := s.lock.acquire(nil); err != nil {
 		return nil, s.file.explain(err)
 	}
 	if err := errors.Join(s.start(o.mustExist), s.lock.release()); err != nil {
-		return nil, s.file.explain(errors.Join(err, s.users.Unlock()))
+		return nil, s.file.explain(errors.Join(err, s.users.Unlock(), s.file.witness.close()))
 	}
 	return s, nil
 }
 
 // start creates the file if need be, checks it, and counts s among its users. The lock is held.
-func (s *Store) start(mustExist bool) error {
+func (s *Store) start(mustExist bool) (err error) {
+	if err := s.lock.test(); err != nil {
+		return err
+	}
 	if _, err := os.Stat(s.file.path); errors.Is(err, fs.ErrNotExist) && !mustExist {
 		if alone, err := s.users.TryLock(); err != nil {
 			return err
@@ -105,6 +108,9 @@ func (s *Store) start(mustExist bool) error {
 		}
 	}
 	if _, err := s.users.TryRLock(); err != nil {
+		return err
+	}
+	if s.file.witness, err = openWitness(s.file.path + witnessSuffix); err != nil {
 		return err
 	}
 	if err := s.file.open(); err != nil {
@@ -129,7 +135,7 @@ func (s *Store) Close() error {
 		s.end(last)
 		<-last.done
 	}
-	return errors.Join(s.releaseErr, s.users.Unlock())
+	return errors.Join(s.releaseErr, s.users.Unlock(), s.file.witness.close())
 }
 
 // Get implements [ledger.Store].

@@ -172,5 +172,6 @@ func (f *file) write(s *pages.Snapshot, u update, publish func() error) error {
 	if f.doubt = err; err != nil {
 		return fmt.Errorf("%w: %w", errMayHaveApplied, err)
 	}
+	f.witness.note(u.head.position())
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 type file struct {
 	path     string
 	sealPath string // where the freelist's checksum is kept; empty: nowhere
+	witness  *witness
 	logLimit uint64
 	commitTx func(*bbolt.Tx) error
 
@@ -35,9 +36,15 @@ type file struct {
 	// doubt is set when a commit fails in a way that leaves the file's state
 	// unknown. Nothing is read or written until the file has been opened again.
 	doubt error
+	// replaced is set for good once another file is found at the path. Its later
+	// commits may overtake those that were lost, and bring none of them back.
+	replaced error
 }
 
 func (f *file) open() error {
+	if f.replaced != nil {
+		return f.replaced
+	}
 	fd, err := os.Open(f.path)
 	if err != nil {
 		return missing(err)
@@ -46,6 +53,12 @@ func (f *file) open() error {
 	f.fd, f.doubt = fd, nil
 	if f.info, err = fd.Stat(); err == nil {
 		err = f.refresh()
+	}
+	if err == nil {
+		err = f.witness.check(f.view.head.position())
+	}
+	if errors.Is(err, errReplaced) {
+		f.replaced = err
 	}
 	if err == nil && doubt != nil {
 		// The failed commit may be visible and yet not on the disk. One that
@@ -86,7 +99,7 @@ func (f *file) usable() (int64, error) {
 		return 0, missing(err)
 	}
 	if !os.SameFile(info, f.info) {
-		return 0, pages.Damaged("the file was replaced while in use")
+		return 0, errReplaced
 	}
 	return info.Size(), nil
 }
@@ -140,9 +153,11 @@ func (f *file) explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, errReplaced):
+		return fmt.Errorf("%s: %w; stop every program that has it open, and then put the right file there", f.path, err)
 	case errors.Is(err, ledger.ErrDamaged):
 		return fmt.Errorf("%s: %w; stop the programs that use it, and restore it from a backup", f.path, err)
-	case errors.Is(err, errNewerFormat):
+	case errors.Is(err, errNewerFormat), errors.Is(err, errNoLocks):
 		return fmt.Errorf("%s: %w", f.path, err)
 	default:
 		return fmt.Errorf("%s: %w: %w", f.path, ledger.ErrUnavailable, err)

@@ -16,6 +16,7 @@ const (
 	queueSuffix   = ".queue"   // locked by the process that is next
 	usersSuffix   = ".users"   // locked, shared, by every open Store
 	sealSuffix    = ".seal"    // the checksum of the freelist
+	witnessSuffix = ".witness" // how far the ledger has got
 	compactSuffix = ".compact" // locked by the process that is compacting
 	tempSuffix    = ".tmp"     // a ledger being created or compacted
 )
@@ -79,6 +80,20 @@ func pause(waited time.Duration, next bool) time.Duration {
 	}
 	d := max(most-waited/8, most/8)
 	return d + rand.N(d/4)
+}
+
+var errNoLocks = errors.New("file locks do nothing here, so two processes could both send one call; " +
+	"keep the ledger on a local disk or a Docker volume, not in a shared or network folder")
+
+// test checks that the lock, which is held, keeps another out. Some file systems
+// grant every lock, such as the folders that a virtual machine shares with its host.
+func (l *lock) test() error {
+	rival := flock.New(l.held.Path())
+	granted, err := rival.TryLock()
+	if granted {
+		return errors.Join(errNoLocks, rival.Unlock())
+	}
+	return err
 }
 
 func (l *lock) release() error { return l.held.Unlock() }

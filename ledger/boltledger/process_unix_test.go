@@ -193,7 +193,7 @@ func TestFilesArePrivateAndCompactKeepsAChosenMode(t *testing.T) {
 	require.NoError(t, s.Backup(t.Context(), path+".backup", nil))
 	files, err := filepath.Glob(path + "*")
 	require.NoError(t, err)
-	require.Len(t, files, 6)
+	require.Len(t, files, 7)
 	for _, file := range files {
 		requireMode(t, 0o600, file)
 	}

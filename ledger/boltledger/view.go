@@ -20,13 +20,14 @@ type view struct {
 // advance brings v up to s, reading only as much of the log as is new to it.
 func (v *view) advance(s *pages.Snapshot) error {
 	h, err := readHead(s)
-	switch {
-	case err != nil:
+	if err == nil {
+		err = v.head.position().leadsTo(h.position())
+	}
+	if err != nil {
 		return err
-	case v.head != head{} && h.Ledger != v.head.Ledger:
-		return pages.Damaged("the file was replaced by another ledger while in use")
-	case h.Version < v.head.Version || h.Epoch == v.head.Epoch && h.Log.Chunks < v.head.Log.Chunks:
-		return pages.Damaged("the file was replaced by an older copy while in use")
+	}
+	if h.Epoch == v.head.Epoch && h.Log.Chunks < v.head.Log.Chunks {
+		return errReplaced
 	}
 	next := view{head: h, tree: tree.Tree{Root: h.Tree, Cache: v.tree.Cache}}
 	var seen logExtent
