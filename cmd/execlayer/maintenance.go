@@ -49,7 +49,7 @@ func backupCommand(a *app) *cobra.Command {
 		Use:   "backup FILE",
 		Short: "Copy a file ledger, as of one instant, to a new file",
 		Long: `Copy a file ledger, as of one instant, to a new file, which appears only once it is complete and verified.
-The application waits while the bytes are copied. For PostgreSQL, use pg_dump.
+The application goes on meanwhile, but for a short pause at the end. For PostgreSQL, use pg_dump.
 
 A restored backup forgets every intent that came after it, and would let those calls run again.`,
 		Example: `  execlayer backup /var/backups/agent-$(date +%F).db`,
@@ -80,7 +80,7 @@ func verifyCommand(a *app) *cobra.Command {
 		Long: fmt.Sprintf(`Check that every record can be read and agrees with the indexes and, in a file, that every page is sound.
 Damage exits with %d.
 
-The application waits while a file's pages are read. To spare it that, verify a backup.`, exitDamaged),
+The application goes on meanwhile. In a file, its writes pause at the start, while the free pages are counted.`, exitDamaged),
 		Example: `  execlayer verify
   execlayer verify --ledger /var/backups/agent-2026-03-01.db`,
 		Args: a.wholeLedger,
@@ -122,8 +122,8 @@ func compactCommand(a *app) *cobra.Command {
 		Short: "Give a file ledger's unused space back to the disk",
 		Long: `Rewrite a file ledger with no unused space and no trace of what was erased or pruned. Nothing is forgotten.
 
-It needs room for a second copy. The application waits meanwhile, and a call that waits too long is told
-"unavailable", so compact a large ledger at a quiet time.`,
+It needs room for a second copy. The application goes on meanwhile, but for a pause at the end, which is short
+unless it writes faster than the copy can catch up.`,
 		Example: `  execlayer compact`,
 		Args:    a.wholeLedger,
 		RunE: func(cmd *cobra.Command, _ []string) error {

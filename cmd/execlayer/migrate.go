@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -32,8 +33,8 @@ func migrateCommand(a *app) *cobra.Command {
 new ledger afterwards.
 
 Two ledgers in use would repeat each other's effects, so the old one is paused for good: a process that you missed
-sends nothing. If an attempt is running, or anything writes during the copy, the move fails, the old ledger goes
-on as before, and the unfinished copy cannot be opened. Run the same command again.`,
+sends nothing. A ledger that is busy is refused before it is paused. If anything writes during the copy, the move
+fails, the old ledger goes on as before, and the unfinished copy cannot be opened. Run the same command again.`,
 		Example: `  execlayer migrate --ledger agent.db --to postgres://app@db.internal/shop`,
 		Args:    a.wholeLedger,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -78,6 +79,9 @@ func (m *move) run(ctx context.Context, to string, yes bool) (err error) {
 		s.hang("", bold, "This ledger will be paused for good: nothing that still uses it can send a write.")
 	})
 	if err != nil {
+		return err
+	}
+	if err := m.checkQuiet(ctx); err != nil {
 		return err
 	}
 	dst, err := openStoreAt(ctx, to, mayCreate)
@@ -126,6 +130,66 @@ func (m *move) checkIdle(ctx context.Context) error {
 	return nil
 }
 
+// quietTime is how long a ledger that was used lately must go unchanged before it is paused.
+const quietTime = time.Second
+
+// latest returns the record that changed last, which is zero if there is none.
+func (m *move) latest(ctx context.Context) (ledger.Record, error) {
+	for r, err := range m.layer.List(ctx, ledger.Query{NewestFirst: true}) {
+		return r, err
+	}
+	return ledger.Record{}, nil
+}
+
+// checkUnchanged refuses if any record has changed since before was the latest.
+func (m *move) checkUnchanged(ctx context.Context, before ledger.Record, when string) error {
+	now, err := m.latest(ctx)
+	if err != nil || now.ID == before.ID && now.Updated.Equal(before.Updated) {
+		return err
+	}
+	return fail(exitRunning, "an application is using the ledger: %s (%s) changed %s; stop it, and migrate again",
+		display.Line(now.Tool), display.ShortID(now.ID), when)
+}
+
+// checkQuiet refuses a ledger whose calls are too brief for checkIdle to catch.
+// Pausing it would turn those calls away for as long as the copy takes.
+func (m *move) checkQuiet(ctx context.Context) error {
+	before, err := m.latest(ctx)
+	if err != nil || time.Since(before.Updated) > time.Minute {
+		return err
+	}
+	for end := time.Now().Add(quietTime); err == nil && time.Now().Before(end); {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(quietTime / 10):
+			err = m.checkUnchanged(ctx, before, "just now")
+		}
+	}
+	return err
+}
+
+// copyWatching is [ledger.Copy], which finds a change only at its end, but gives
+// up as soon as a record changes, so that the pause is lifted sooner.
+func (m *move) copyWatching(ctx context.Context, dst store, progress func(int)) error {
+	before, err := m.latest(ctx)
+	if err != nil {
+		return err
+	}
+	copying, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	var checked time.Time
+	var changed error
+	err = ledger.Copy(copying, dst, m.src, func(entries int) {
+		if progress(entries); changed == nil && time.Since(checked) >= quietTime {
+			if changed, checked = m.checkUnchanged(ctx, before, "during the copy"), time.Now(); changed != nil {
+				giveUp()
+			}
+		}
+	})
+	return cmp.Or(changed, err)
+}
+
 // copyPaused pauses the source and copies it, pause and all. So at no instant can
 // both ledgers send: the source is resumed only while the copy cannot be opened.
 func (m *move) copyPaused(ctx context.Context, dst store) error {
@@ -134,7 +198,7 @@ func (m *move) copyPaused(ctx context.Context, dst store) error {
 	}
 	err := m.checkIdle(ctx)
 	if err == nil {
-		err = m.metered("Copying entries", func(meter *meter) error { return ledger.Copy(ctx, dst, m.src, meter.count) })
+		err = m.metered("Copying entries", func(meter *meter) error { return m.copyWatching(ctx, dst, meter.count) })
 	}
 	if err == nil {
 		return nil
