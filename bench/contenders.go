@@ -17,6 +17,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/batch"
 	"example.com/execlayer/ledger/pgledger"
 	"example.com/execlayer/policy"
 )
@@ -90,14 +91,35 @@ func around(tool toolFunc, write func(ctx context.Context, key, value []byte, fi
 	}
 }
 
+// openFloor is the least that a durable note can cost: callers that arrive during
+// a sync share the next write and sync, as they do in any real log.
 func openFloor(path string, tool toolFunc) (*opened, error) {
 	f, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	return &opened{close: f.Close, call: around(tool, func(_ context.Context, _, value []byte, _ bool) error {
-		_, err := f.Write(value)
-		return errors.Join(err, f.Sync())
+	type note struct {
+		value []byte
+		err   error
+	}
+	var buf []byte
+	notes := batch.New(1<<20, func(n *note) int { return len(n.value) }, func(shared []*note) {
+		buf = buf[:0]
+		for _, n := range shared {
+			buf = append(buf, n.value...)
+		}
+		_, err := f.Write(buf)
+		err = errors.Join(err, f.Sync())
+		for _, n := range shared {
+			n.err = err
+		}
+	})
+	return &opened{close: f.Close, call: around(tool, func(ctx context.Context, _, value []byte, _ bool) error {
+		n := &note{value: value}
+		if err := notes.Do(ctx, n); err != nil {
+			return err
+		}
+		return n.err
 	})}, nil
 }
 

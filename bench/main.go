@@ -4,10 +4,10 @@
 package main
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"runtime/pprof"
 	"slices"
@@ -18,8 +18,8 @@ import (
 )
 
 var (
-	parts   = flag.String("parts", "rates,replay,limit,disk,scale,fault", "what to measure")
-	only    = flag.String("only", "", "run only the contenders whose name has this text")
+	parts   = flag.String("parts", "rates,replay,limit,shared,disk,scale,fault", "what to measure; brief is a minute of rates")
+	only    = flag.String("only", "", "run only the contenders whose name has one of these texts, split at commas")
 	callers = flag.Int("callers", 0, "run with only this many callers")
 	rounds  = flag.Int("rounds", 5, "turns for each contender; the median counts")
 	turn    = flag.Duration("turn", time.Second, "the length of a turn")
@@ -39,6 +39,12 @@ func main() {
 	if agent := os.Getenv(agentVar); agent != "" {
 		log.Fatal(runAgent(agent))
 	}
+	if path := os.Getenv(sharerVar); path != "" {
+		if err := runSharer(path); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	flag.Parse()
 	if err := run(); err != nil {
 		log.Fatal(err)
@@ -46,10 +52,19 @@ func main() {
 }
 
 func run() (err error) {
-	all := map[string]func(*env) error{"rates": rates, "replay": replays, "limit": limits, "disk": disk, "scale": scale, "fault": fault}
+	all := map[string]func(*env) error{
+		"brief":  brief,
+		"rates":  rates,
+		"replay": replays,
+		"limit":  limits,
+		"shared": shared,
+		"disk":   disk,
+		"scale":  scale,
+		"fault":  fault,
+	}
 	chosen := strings.Split(*parts, ",")
-	if i := slices.IndexFunc(chosen, func(p string) bool { return all[p] == nil }); i >= 0 || *rounds < 1 || *large < 100 {
-		return errors.New("-parts takes rates, replay, limit, disk, scale and fault; -rounds is at least 1, and -large at least 100")
+	if slices.ContainsFunc(chosen, func(p string) bool { return all[p] == nil }) || *rounds < 1 || *large < 100 {
+		return fmt.Errorf("-parts takes %s; -rounds is at least 1, and -large at least 100", strings.Join(slices.Sorted(maps.Keys(all)), ", "))
 	}
 	e := &env{}
 	if e.dir, err = os.MkdirTemp(*base, "execlayer-bench"); err != nil {

@@ -27,7 +27,11 @@ func start(e *env, c contender) (*runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &runner{name: c.name, path: place}
+	return startAt(place, c)
+}
+
+func startAt(place string, c contender) (r *runner, err error) {
+	r = &runner{name: c.name, path: place}
 	r.opened, err = c.open(place, func(ctx context.Context, m message) (message, error) {
 		r.effects.Add(1)
 		return noop(ctx, m)
@@ -147,7 +151,7 @@ func compare(e *env, title string, cs []contender, counts []int, measure func(*r
 	}
 	var runners []*runner
 	for _, c := range cs {
-		if !strings.Contains(c.name, *only) {
+		if !slices.ContainsFunc(strings.Split(*only, ","), func(text string) bool { return strings.Contains(c.name, text) }) {
 			continue
 		}
 		r, err := start(e, c)
@@ -170,6 +174,12 @@ func rates(e *env) error {
 	return compare(e, "New calls a second", []contender{floor, plainBolt, onBolt, plainPGX, onPostgres, onDBOS},
 		[]int{1, 16, 64, 256}, (*runner).newCalls,
 		over(onBolt, floor), over(onBolt, plainBolt), over(onBolt, onDBOS), over(onPostgres, plainPGX), over(onPostgres, onDBOS))
+}
+
+// brief is the part of rates that says most, in about a minute.
+func brief(e *env) error {
+	return compare(e, "New calls a second", []contender{plainBolt, onBolt, plainPGX, onPostgres, onDBOS}, []int{1, 64}, (*runner).newCalls,
+		over(onBolt, plainBolt), over(onBolt, onDBOS), over(onPostgres, plainPGX), over(onPostgres, onDBOS))
 }
 
 func replays(e *env) error {
