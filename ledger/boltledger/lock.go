@@ -46,7 +46,8 @@ type lock struct {
 // acquire polls, because a blocked flock cannot be given up. It stops if cancel is closed.
 func (l *lock) acquire(cancel <-chan struct{}) error {
 	defer func() { _ = l.queue.Unlock() }() // fails only for a bad descriptor
-	for start := time.Now(); ; {
+	start := time.Now()
+	for queued := start; ; { // queued: when it was last not next
 		waited := time.Since(start)
 		next, err := l.queue.TryLock()
 		held := false
@@ -62,23 +63,33 @@ func (l *lock) acquire(cancel <-chan struct{}) error {
 			return fmt.Errorf("another process has held %s for over %v: "+
 				"it is suspended or stuck on its disk; resume it or end it", l.held.Path(), l.timeout)
 		}
+		delay := pauseAtFront(time.Since(queued))
+		if !next {
+			delay = pauseInLine(waited)
+			queued = time.Now().Add(delay)
+		}
 		select {
 		case <-cancel:
 			return errClosed
-		case <-time.After(pause(waited, next)):
+		case <-time.After(delay):
 		}
 	}
 }
 
-// pause returns how long a process waits before its next try. In the race for
-// the queue, those that have waited longest try most often: otherwise the one that
-// has just had its turn would win. Behind a stuck holder, all slow down.
-func pause(waited time.Duration, next bool) time.Duration {
-	const least, most = 100 * time.Microsecond, 4 * time.Millisecond
-	if next || waited > queuePatience {
-		return least + rand.N(min(waited/16, most)+1)
+// pauseAtFront returns how long the process that is next, and has been for so long,
+// waits between tries. The file lies unused for that long, so it is short unless the holder is stuck.
+func pauseAtFront(waited time.Duration) time.Duration {
+	return 100*time.Microsecond + rand.N(min(waited/32, tick)+1)
+}
+
+// pauseInLine is the same for the others. They race for the queue, so those that have
+// waited longest try most often: the pause halves with every two turns that go by.
+// Behind a stuck holder, all slow down.
+func pauseInLine(waited time.Duration) time.Duration {
+	d := max(2*tick>>(waited/(2*shortestTurn)), tick/32)
+	if waited > 2*queuePatience {
+		d = min(waited/512, tick)
 	}
-	d := max(most-waited/8, most/8)
 	return d + rand.N(d/4)
 }
 
