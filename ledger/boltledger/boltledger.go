@@ -76,13 +76,13 @@ func Open(path string, opts ...Option) (*Store, error) {
 		return nil, fmt.Errorf("ledger: %w", err)
 	}
 	s := &Store{
-		file:   file{path: path, sealPath: path + sealSuffix, logLimit: o.logLimit, commitTx: o.commitTx},
+		file:   file{path: path, freelistSumPath: path + freelistSumSuffix, logLimit: o.logLimit, commitTx: o.commitTx},
 		lock:   lock{held: flock.New(path + lockSuffix), queue: flock.New(path + queueSuffix), timeout: o.lockTimeout},
 		users:  flock.New(path + usersSuffix),
 		closed: make(chan struct{}),
 	}
 	s.swaps = batch.New(batchLimit, (*swap).size, s.file.swapAll)
-	defer s.file.giveSideFiles(lockSuffix, queueSuffix, usersSuffix, sealSuffix, witnessSuffix) // a failure leaves some too
+	defer s.file.giveSideFiles(lockSuffix, queueSuffix, usersSuffix, freelistSumSuffix, witnessSuffix) // a failure leaves some too
 	if err := s.lock.acquire(nil); err != nil {
 		return nil, s.file.explain(err)
 	}
@@ -116,7 +116,7 @@ func (s *Store) start(mustExist bool) (err error) {
 	if err := s.file.open(); err != nil {
 		return err
 	}
-	_ = touch(s.file.sealPath) // it usually exists, and only saves time
+	_ = touch(s.file.freelistSumPath) // it usually exists, and only saves time
 	return s.file.close()
 }
 

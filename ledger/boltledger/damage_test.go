@@ -101,7 +101,7 @@ func TestAThousandDamagedCopiesGiveTheTruthOrAnError(t *testing.T) {
 	t.Parallel()
 	path := tempPath(t)
 	want, history := fill(t, path)
-	sound, seal := image(readFile(t, path)), readFile(t, path+".seal")
+	sound, sum := image(readFile(t, path)), readFile(t, path+".seal")
 	pick := func(r *rand.Rand) uint64 { return r.Uint64N(sound.pages()) }
 	for name, damage := range map[string]func(m image, r *rand.Rand) image{
 		"a flipped bit": func(m image, r *rand.Rand) image {
@@ -129,7 +129,7 @@ func TestAThousandDamagedCopiesGiveTheTruthOrAnError(t *testing.T) {
 			t.Parallel()
 			path, r, noticed := tempPath(t), rand.New(rand.NewPCG(7, 8)), 0
 			for i := range 200 {
-				writeFile(t, path+".seal", seal)
+				writeFile(t, path+".seal", sum)
 				if tryDamaged(t, path, sound, func(m image) image { return damage(m, r) }, want, i%4 == 0, r) {
 					noticed++
 				}
@@ -188,13 +188,13 @@ func TestDamageToTheNewestMetaPageDoesNotDropTheLastCommit(t *testing.T) {
 
 func TestAPageInUseThatIsListedAsFreeIsNotOverwrittenAndCompactRepairsIt(t *testing.T) {
 	t.Parallel()
-	for _, sealed := range []bool{true, false} {
+	for _, vouched := range []bool{true, false} {
 		path := tempPath(t)
 		want, _ := fill(t, path)
 		m := image(readFile(t, path))
 		copy(m.page(m.freelist())[16:24], m.page(m.bucketRoot("tree"))[24:])
 		writeFile(t, path, m)
-		if !sealed {
+		if !vouched {
 			require.NoError(t, os.Remove(path+".seal"))
 		}
 		s := open(t, path)

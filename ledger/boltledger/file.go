@@ -16,11 +16,11 @@ import (
 // file is a ledger file. It is open only while this process has the turn, and
 // keeps its view in between, so that the next turn reads only what has changed.
 type file struct {
-	path     string
-	sealPath string // where the freelist's checksum is kept; empty: nowhere
-	witness  *witness
-	logLimit uint64
-	commitTx func(*bbolt.Tx) error
+	path            string
+	freelistSumPath string // where the freelist's checksum is kept; empty: nowhere
+	witness         *witness
+	logLimit        uint64
+	commitTx        func(*bbolt.Tx) error
 
 	// writing is held for a whole commit. Its holder may read all that mu guards.
 	writing sync.Mutex

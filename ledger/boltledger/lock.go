@@ -12,13 +12,13 @@ import (
 
 // The side files of a ledger are named by adding these to its path.
 const (
-	lockSuffix    = ".lock"    // locked by the process that has the turn
-	queueSuffix   = ".queue"   // locked by the process that is next
-	usersSuffix   = ".users"   // locked, shared, by every open Store
-	sealSuffix    = ".seal"    // the checksum of the freelist
-	witnessSuffix = ".witness" // how far the ledger has got
-	compactSuffix = ".compact" // locked by the process that is compacting
-	tempSuffix    = ".tmp"     // a ledger being created or compacted
+	lockSuffix        = ".lock"    // locked by the process that has the turn
+	queueSuffix       = ".queue"   // locked by the process that is next
+	usersSuffix       = ".users"   // locked, shared, by every open Store
+	freelistSumSuffix = ".seal"    // the checksum of the freelist
+	witnessSuffix     = ".witness" // how far the ledger has got
+	compactSuffix     = ".compact" // locked by the process that is compacting
+	tempSuffix        = ".tmp"     // a ledger being created or compacted
 )
 
 // giveSideFiles gives side files to the ledger's owner, whom an operator working as root would otherwise lock out.

@@ -151,19 +151,19 @@ func put(tx *bbolt.Tx, bucket string, writes ...tree.Write) error {
 // openWriter opens bbolt, unless it is open, once the freelist of s is known to be sound.
 //
 // bbolt makes that list as it commits, so no checksum in the same commit can cover
-// it. A writer leaves one, the seal, in a side file when its turn ends. Where the
-// seal does not match, as after a crash, the list is checked against the pages in use.
+// it. A writer leaves one in a side file when its turn ends. Where that
+// does not match, as after a crash, the list is checked against the pages in use.
 func (f *file) openWriter(s *pages.Snapshot) error {
 	if f.writer != nil {
 		return nil
 	}
-	want, err := seal(s)
+	want, err := freelistSum(s)
 	if err != nil {
 		return err
 	}
-	got, _ := os.ReadFile(f.sealPath)
-	sealed := bytes.Equal(got, want)
-	if !sealed {
+	got, _ := os.ReadFile(f.freelistSumPath)
+	vouched := bytes.Equal(got, want)
+	if !vouched {
 		if err := s.Audit(); err != nil {
 			return err
 		}
@@ -172,7 +172,7 @@ func (f *file) openWriter(s *pages.Snapshot) error {
 	if err != nil {
 		return err
 	}
-	if !sealed {
+	if !vouched {
 		// The last writer may have died before its last sync, and the pages that its commit freed are about to be reused.
 		// Or it died between giving a new or compacted file its name and syncing that.
 		if err := errors.Join(w.db.Sync(), syncDirOf(f.path)); err != nil {
@@ -188,20 +188,20 @@ func (f *file) closeWriter() error {
 	if f.writer = nil; w == nil || w.wedged {
 		return nil
 	}
-	_ = f.leaveSeal() // without it the next writer is slower, no more
+	_ = f.leaveFreelistSum() // without it the next writer is slower, no more
 	return w.db.Close()
 }
 
-func (f *file) leaveSeal() error {
+func (f *file) leaveFreelistSum() error {
 	s, err := f.current()
 	if err != nil {
 		return err
 	}
-	b, err := seal(s)
+	b, err := freelistSum(s)
 	if err != nil {
 		return err
 	}
-	side, err := os.OpenFile(f.sealPath, os.O_WRONLY, 0)
+	side, err := os.OpenFile(f.freelistSumPath, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
@@ -209,7 +209,7 @@ func (f *file) leaveSeal() error {
 	return errors.Join(err, side.Close())
 }
 
-func seal(s *pages.Snapshot) ([]byte, error) {
+func freelistSum(s *pages.Snapshot) ([]byte, error) {
 	list, err := s.Freelist()
 	return binary.BigEndian.AppendUint64(nil, tree.Sum(s.TxID, list)), err
 }
