@@ -4,6 +4,7 @@ package treap
 import (
 	"iter"
 	"math/rand/v2"
+	"strings"
 
 	"example.com/execlayer/ledger"
 )
@@ -21,10 +22,10 @@ type node struct {
 // Get returns the entry with this key, or an absent entry and false.
 func (m *Map) Get(key string) (ledger.Entry, bool) {
 	for n := m.root; n != nil; {
-		switch {
-		case key < n.Key:
+		switch order := strings.Compare(key, n.Key); {
+		case order < 0:
 			n = n.left
-		case key > n.Key:
+		case order > 0:
 			n = n.right
 		default:
 			return n.Entry, true
@@ -45,16 +46,17 @@ func (m *Map) Range(r ledger.Range) iter.Seq[ledger.Entry] {
 }
 
 func (n *node) put(e ledger.Entry) *node {
-	switch {
-	case n == nil:
+	if n == nil {
 		return &node{Entry: e, priority: rand.Uint64()}
-	case e.Key < n.Key:
+	}
+	switch order := strings.Compare(e.Key, n.Key); {
+	case order < 0:
 		n.left = n.left.put(e)
 		if top := n.left; top.priority > n.priority {
 			n.left, top.right = top.right, n
 			return top
 		}
-	case e.Key > n.Key:
+	case order > 0:
 		n.right = n.right.put(e)
 		if top := n.right; top.priority > n.priority {
 			n.right, top.left = top.left, n

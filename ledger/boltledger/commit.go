@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 
+	"example.com/execlayer/internal/treap"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/boltledger/internal/pages"
 	"example.com/execlayer/ledger/boltledger/internal/tree"
@@ -42,8 +42,11 @@ func (s *swap) size() (n int) {
 func (f *file) swapAll(swaps []*swap) {
 	f.writing.Lock()
 	defer f.writing.Unlock()
-	var entries []ledger.Entry
-	pending := make(map[string]ledger.Version, len(swaps)*len(swaps[0].changes))
+	changes := 0
+	for _, s := range swaps {
+		changes += len(s.changes)
+	}
+	entries, pending := make([]ledger.Entry, 0, changes), make(map[string]ledger.Version, changes)
 	version := f.view.head.Version
 	for _, s := range swaps {
 		if s.err = f.judge(s.changes, pending); s.err != nil {
@@ -52,6 +55,9 @@ func (f *file) swapAll(swaps []*swap) {
 		version++
 		s.version = version
 		for _, c := range s.changes {
+			if c.Value == nil && c.Expect == ledger.Absent {
+				continue // it only made sure that the key is absent
+			}
 			e := ledger.Entry{Key: c.Key, Value: c.Value}
 			if c.Value != nil {
 				e.Version = version
@@ -138,10 +144,11 @@ func (f *file) appendLog(s *pages.Snapshot, h head, record []byte) error {
 
 // checkpoint moves the log's entries and these into the tree.
 func (f *file) checkpoint(s *pages.Snapshot, h head, entries []ledger.Entry) error {
-	slices.Reverse(entries) // newest first, which is the one that CompactFunc keeps
-	entries = slices.AppendSeq(entries, f.view.log.Range(ledger.Range{}))
-	slices.SortStableFunc(entries, func(a, b ledger.Entry) int { return strings.Compare(a.Key, b.Key) })
-	entries = slices.CompactFunc(entries, func(a, b ledger.Entry) bool { return a.Key == b.Key })
+	var newest treap.Map // not the log, which readers use and a failure must leave as it is
+	for _, e := range entries {
+		newest.Put(e)
+	}
+	entries = merge(slices.Collect(newest.Range(ledger.Range{})), &f.view.log)
 	root, writes, err := f.view.tree.Apply(entries)
 	if err != nil {
 		return err
@@ -150,6 +157,19 @@ func (f *file) checkpoint(s *pages.Snapshot, h head, entries []ledger.Entry) err
 	h.Epoch = rand.Uint64()
 	h.Tree, h.Log = root, logExtent{}
 	return f.write(s, update{head: h, bucket: treeBucket, writes: writes, emptyLog: true}, f.refresh)
+}
+
+// merge returns the entries of newer and of log in order of key, as each has them. Where both have a key, newer's counts.
+func merge(newer []ledger.Entry, log *treap.Map) (all []ledger.Entry) {
+	for e := range log.Range(ledger.Range{}) {
+		for ; len(newer) > 0 && newer[0].Key < e.Key; newer = newer[1:] {
+			all = append(all, newer[0])
+		}
+		if len(newer) == 0 || newer[0].Key != e.Key {
+			all = append(all, e)
+		}
+	}
+	return append(all, newer...)
 }
 
 // write makes u durable, and only then shows it to readers.

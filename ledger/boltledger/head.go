@@ -40,9 +40,33 @@ type head struct {
 
 type logExtent struct{ Commits, Chunks, Size, Sum uint64 }
 
+// headSize is that of a head's fields, which are stored big-endian, in order.
+const headSize = 4 + 16 + 6*8 + 1 + 6*8
+
+// encode and decodeHead spell the fields out: encoding/binary would reflect on them at every commit.
 func (h head) encode() []byte {
-	b, _ := binary.Append(nil, binary.BigEndian, &h) // fails only for a type of no fixed size
+	b := append(binary.BigEndian.AppendUint32(make([]byte, 0, headSize+8), h.Format), h.Ledger[:]...)
+	for _, n := range [...]uint64{h.TxID, uint64(h.Version), h.Epoch, h.Tree.Node.ID, h.Tree.Node.Size, h.Tree.Node.Sum} {
+		b = binary.BigEndian.AppendUint64(b, n)
+	}
+	b = append(b, h.Tree.Height)
+	for _, n := range [...]uint64{h.Tree.LastID, h.Tree.Entries, h.Log.Commits, h.Log.Chunks, h.Log.Size, h.Log.Sum} {
+		b = binary.BigEndian.AppendUint64(b, n)
+	}
 	return binary.BigEndian.AppendUint64(b, tree.Sum(0, b))
+}
+
+func decodeHead(b []byte) (h head) {
+	take := func(n int) (field []byte) {
+		field, b = b[:n], b[n:]
+		return field
+	}
+	next := func() uint64 { return binary.BigEndian.Uint64(take(8)) }
+	h.Format, h.Ledger = binary.BigEndian.Uint32(take(4)), [16]byte(take(16))
+	h.TxID, h.Version, h.Epoch = next(), ledger.Version(next()), next()
+	h.Tree = tree.Root{Node: tree.Ref{ID: next(), Size: next(), Sum: next()}, Height: take(1)[0], LastID: next(), Entries: next()}
+	h.Log = logExtent{Commits: next(), Chunks: next(), Size: next(), Sum: next()}
+	return h
 }
 
 func readHead(s *pages.Snapshot) (h head, err error) {
@@ -57,10 +81,10 @@ func readHead(s *pages.Snapshot) (h head, err error) {
 	if f := binary.BigEndian.Uint32(b); f > format {
 		return h, fmt.Errorf("the ledger has format %d, and this program reads only up to format %d: %w", f, format, errNewerFormat)
 	}
-	if _, err := binary.Decode(b[:end], binary.BigEndian, &h); err != nil {
+	if end < headSize {
 		return h, pages.Damaged("the head is malformed")
 	}
-	if h.TxID != s.TxID {
+	if h = decodeHead(b); h.TxID != s.TxID {
 		return h, pages.Damaged("the head is of commit %d, not %d: a write was lost, or another program has changed the file", h.TxID, s.TxID)
 	}
 	return h, nil

@@ -23,6 +23,7 @@ func Run(t *testing.T, open func(*testing.T) ledger.Store) {
 		{"GetAnswersInTheOrderAsked", getAnswersInOrder},
 		{"SwapHonoursExpectations", swapHonoursExpectations},
 		{"AConflictAppliesNothing", conflictAppliesNothing},
+		{"DeletingAnAbsentKeyGuardsASwap", absenceGuardsASwap},
 		{"AVersionIsNeverReused", versionIsNeverReused},
 		{"AnEmptyValueIsStored", emptyValueIsStored},
 		{"SlicesAreNotShared", slicesAreNotShared},

@@ -61,6 +61,16 @@ func conflictAppliesNothing(s subject) {
 	}
 }
 
+func absenceGuardsASwap(s subject) {
+	guard := removeIf("paused", ledger.Absent)
+	v := s.swap(put("a", "1"), guard)
+	s.swap(guard)
+	s.swap(put("paused", "yes"))
+	s.conflict(put("a", "2"), guard)
+	require.Equal(s, entry("a", "1", v), s.get("a"))
+	require.Equal(s, []string{"a", "paused"}, s.keys(ledger.Range{}))
+}
+
 func versionIsNeverReused(s subject) {
 	var seen []ledger.Version
 	for i := range 12 {

@@ -18,28 +18,24 @@ type Bucket struct {
 	cache    *cache // may be nil
 }
 
-type cache struct {
-	branches [2048]atomic.Pointer[page] // by id
-	buffers  sync.Pool
-}
+// cache holds branch pages, by id.
+type cache [2048]atomic.Pointer[page]
+
+// buffers spares every read and commit the allocation of the pages that it passes through.
+var buffers = sync.Pool{New: func() any { return new([Size]byte) }}
 
 // Cached returns b with a bounded cache of its branch pages.
 func (b Bucket) Cached() Bucket {
-	b.cache = &cache{buffers: sync.Pool{New: func() any { return new([Size]byte) }}}
+	b.cache = new(cache)
 	return b
 }
 
 // Read appends to dst the values of n consecutive keys, which must all exist.
 // It vouches for their place in the file, not for their bytes.
 func (b Bucket) Read(dst []byte, first uint64, n int) ([]byte, error) {
-	var buf page
-	if b.cache != nil {
-		kept := b.cache.buffers.Get().(*[Size]byte)
-		defer b.cache.buffers.Put(kept)
-		buf = kept[:]
-	} else if b.inline == nil {
-		buf = make(page, Size)
-	}
+	kept := buffers.Get().(*[Size]byte)
+	defer buffers.Put(kept)
+	buf := page(kept[:])
 	for key, end := first, first+uint64(n); key < end; {
 		l := b.top()
 		p, err := b.follow(l, buf)
@@ -82,7 +78,7 @@ func (b Bucket) follow(l link, buf page) (page, error) {
 func (b Bucket) load(id uint64, buf page) (page, error) {
 	var slot *atomic.Pointer[page]
 	if b.cache != nil {
-		slot = &b.cache.branches[id%uint64(len(b.cache.branches))]
+		slot = &b.cache[id%uint64(len(b.cache))]
 		if p := slot.Load(); p != nil && p.id() == id {
 			return *p, nil
 		}
@@ -104,12 +100,21 @@ func (b Bucket) load(id uint64, buf page) (page, error) {
 // ascending order: the path to every key and, since a delete can merge a page
 // with its neighbour, the pages on either side of the path to a deleted one.
 func (b Bucket) Inspect(puts, deletes []uint64) error {
-	return (&walk{Bucket: b}).inspect(b.top(), puts, deletes, false, false)
+	w := walk{Bucket: b}
+	defer w.end()
+	return w.inspect(b.top(), puts, deletes, false, false)
 }
 
 // InspectAll checks every page of the bucket.
 func (b Bucket) InspectAll() error {
-	return (&walk{Bucket: b}).all(b.top(), true, func(uint64) error { return nil })
+	return b.eachPage(true, func(uint64) error { return nil })
+}
+
+// eachPage is [walk.all] from the top.
+func (b Bucket) eachPage(leaves bool, visit func(id uint64) error) error {
+	w := walk{Bucket: b}
+	defer w.end()
+	return w.all(b.top(), leaves, visit)
 }
 
 // walk is a descent with one buffer for each level.
@@ -120,9 +125,17 @@ type walk struct {
 
 func (w *walk) page(l link) (page, error) {
 	if w.bufs[l.depth] == nil {
-		w.bufs[l.depth] = make(page, Size)
+		w.bufs[l.depth] = buffers.Get().(*[Size]byte)[:]
 	}
 	return w.follow(l, w.bufs[l.depth])
+}
+
+func (w *walk) end() {
+	for _, buf := range w.bufs {
+		if buf != nil {
+			buffers.Put((*[Size]byte)(buf))
+		}
+	}
 }
 
 // inspect also goes down the page's first or last edge, if asked.

@@ -77,7 +77,7 @@ func (s *Snapshot) Audit() error {
 		}
 	}
 	for _, b := range s.buckets {
-		if err := (&walk{Bucket: b}).all(b.top(), false, claim); err != nil {
+		if err := b.eachPage(false, claim); err != nil {
 			return err
 		}
 	}

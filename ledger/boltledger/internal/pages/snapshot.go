@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"io"
+	"slices"
 
 	"example.com/execlayer/ledger"
 )
@@ -95,11 +96,12 @@ func (s *Snapshot) readMeta(id uint64) (meta, error) {
 
 // readBuckets reads the root page, which lists the buckets and holds the small ones.
 func (s *Snapshot) readBuckets() error {
-	b, err := s.read(s.root, Size)
-	if err != nil {
+	buf := buffers.Get().(*[Size]byte)
+	defer buffers.Put(buf)
+	root := page(buf[:])
+	if err := s.readInto(root, s.root); err != nil {
 		return err
 	}
-	root := page(b)
 	if !root.wellFormed(s.root, bucketFlag) || !root.leaf() {
 		return Damaged("the root page is corrupt, or this file is not a ledger")
 	}
@@ -108,7 +110,7 @@ func (s *Snapshot) readBuckets() error {
 		name, value := root.element(i)
 		bucket := Bucket{snapshot: s, root: u64(value)}
 		if inline := page(value[bucketHeaderSize:]); bucket.root == 0 && inline.wellFormed(0, 0) && inline.leaf() {
-			bucket.inline = inline
+			bucket.inline = slices.Clone(inline)
 		} else if bucket.root == 0 || len(inline) > 0 {
 			return Damaged("bucket %q is corrupt, or this file is not a ledger", name)
 		}
