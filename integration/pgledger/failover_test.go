@@ -3,6 +3,8 @@ package pgledger_test
 import (
 	"context"
 	"log/slog"
+	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -22,12 +24,26 @@ import (
 type cluster struct {
 	primary, standby *pgtest.Server
 	db               string // on the primary
+	asUser           string // the same, for a role that does not own the ledger
+}
+
+// openUnrevised makes a ledger as the first release did, and returns the URL of a
+// role that can use it but not revise it.
+func openUnrevised(t *testing.T, db string) string {
+	script, err := os.ReadFile("../../ledger/pgledger/format1.sql")
+	require.NoError(t, err)
+	conn := connect(t, db, "CREATE SCHEMA execlayer", strings.ReplaceAll(string(script), "{schema}", "execlayer"),
+		"UPDATE execlayer.ledger_format SET version = 1")
+	role := "user_" + conn.Config().Database
+	exec(t, conn, "CREATE ROLE "+role+" LOGIN", "GRANT USAGE ON SCHEMA execlayer TO "+role,
+		"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA execlayer TO "+role)
+	return db + "&user=" + role
 }
 
 func newCluster(t *testing.T, defaults ...string) cluster {
 	c := cluster{primary: pgtest.New(t)}
 	c.db = c.primary.Database(t)
-	require.NoError(t, open(t, c.db).Close())
+	c.asUser = openUnrevised(t, c.db)
 	connect(t, c.db, createCredits)
 	for _, setting := range defaults {
 		setDefault(t, c.db, setting)
@@ -124,8 +140,8 @@ func TestNothingIsSentOnACommitThatTheStandbyLacks(t *testing.T) {
 
 func TestAWriteIsReadBackOnlyOnceTheStandbyHasIt(t *testing.T) {
 	t.Parallel()
-	pair := newCluster(t)
-	s := open(t, pair.db)
+	pair := newCluster(t, "client_min_messages = error", "default_transaction_isolation = serializable")
+	s := open(t, pair.asUser)
 	pair.standby.Crash()
 	stop := pair.endWaits(t, "pg_cancel_backend")
 	_, err := s.Swap(t.Context(), create("k", "v"))
@@ -164,9 +180,9 @@ func TestAToolsCommitThatTheStandbyLacksIsNoSuccess(t *testing.T) {
 func TestALedgerWorksUnderAPublicationOfAllTables(t *testing.T) {
 	t.Parallel()
 	db, p := server.Database(t), newProxy(t, server.Addr())
-	open(t, db, pgledger.Schema("before"))
-	conn := connect(t, db, "ALTER TABLE before.ledger_format REPLICA IDENTITY DEFAULT", "CREATE PUBLICATION everything FOR ALL TABLES")
-	for _, schema := range []string{"before", "after"} {
+	openUnrevised(t, db)
+	conn := connect(t, db, "CREATE PUBLICATION everything FOR ALL TABLES")
+	for _, schema := range []string{"execlayer", "newer"} {
 		s := open(t, via(t, db, p.addr), pgledger.Schema(schema))
 		c, done := p.intercept(t, "ledger_write", swapping(t, s, create("k", "lost")))
 		c.cut() // so that a fence is written too

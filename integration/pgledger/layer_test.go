@@ -83,7 +83,7 @@ func TestTheViewShowsEachIntentWithItsSecretsMasked(t *testing.T) {
 	require.Equal(t, 500, scalar[int](t, conn, "SELECT sum((args->>'cents')::numeric) FROM execlayer.intents"))
 	require.JSONEq(t, `{
 		"tenant": "shop", "tool": "refund", "state": "succeeded", "flag": null, "actor": "agent",
-		"request_id": "message", "conversation": "chat", "round": 1, "remote_id": "re_2",
+		"request_id": "message", "conversation": "chat", "round": 1, "remote_id": "re_2", "remote_ids": ["re_2"],
 		"args": {"order_id": 2, "cents": 250, "card": "[secret]"}, "output": "re_2"
 	}`, scalar[string](t, conn, "SELECT (to_jsonb(i) - '{id,created,updated}'::text[])::text FROM execlayer.intents i WHERE id = $1", reply.IntentID))
 	record, err := layer.Get(ctx, reply.IntentID)

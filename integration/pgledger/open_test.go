@@ -117,3 +117,23 @@ func TestNoErrorQuotesThePassword(t *testing.T) {
 		require.NotContains(t, fmt.Sprintf("%+v", err), "hunter2", db)
 	}
 }
+
+func TestOnlyItsOwnerRevisesALedgerAndItWorksEitherWay(t *testing.T) {
+	t.Parallel()
+	const revised = "SELECT count(*) = 1 FROM information_schema.columns WHERE table_name = 'intents' AND column_name = 'remote_ids'"
+	db := server.Database(t)
+	user := open(t, openUnrevised(t, db))
+	conn := connect(t, db)
+	swap(t, user, create("a", "v"))
+	require.False(t, scalar[bool](t, conn, revised))
+
+	exec(t, conn, "BEGIN", "SELECT * FROM execlayer.intents") // an analyst's long query
+	swap(t, open(t, db), create("b", "v"))
+	exec(t, conn, "COMMIT")
+	require.False(t, scalar[bool](t, conn, revised))
+
+	swap(t, open(t, db, pgledger.MustExist()), create("c", "v"))
+	require.True(t, scalar[bool](t, conn, revised))
+	swap(t, user, create("d", "v"))
+	require.Equal(t, 1, scalar[int](t, conn, "SELECT version FROM execlayer.ledger_format"))
+}

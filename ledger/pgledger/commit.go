@@ -98,17 +98,22 @@ func newColumns(swaps []*swap, changes int) columns {
 	return c
 }
 
-// writeArguments are those of ledger_write. The third also lets warnings through
-// in a session that hides them, since one may be all that tells of a commit that
-// the standby lacks. That is done here, because a role that only uses the ledger
-// cannot change its procedure; and for the session, because the procedure may
-// start a second transaction.
-const writeArguments = `($1, $2, CASE WHEN current_setting('client_min_messages') <> 'error' THEN $3
-	WHEN set_config('client_min_messages', 'warning', false) IS NOT NULL THEN $3 END, $4, $5, $6, $7, $8, $9, NULL)`
+// writeSQL calls ledger_write. A session may hide warnings, and one may be all
+// that tells of a commit that the standby lacks. The revised procedure lets them
+// through. For the other an argument does, which is slower, and is for the whole
+// session because the procedure may start a second transaction.
+func (sc schema) writeSQL() string {
+	lockWait := "$3"
+	if !sc.revised {
+		lockWait = `CASE WHEN current_setting('client_min_messages') <> 'error' THEN $3
+			WHEN set_config('client_min_messages', 'warning', false) IS NOT NULL THEN $3 END`
+	}
+	return "CALL " + sc.quoted + ".ledger_write($1, $2, " + lockWait + ", $4, $5, $6, $7, $8, $9, NULL)"
+}
 
 func (s *Store) call(ctx context.Context, version int64, c columns) (versions, error) {
 	mismatched := versions{}
-	err := s.exchange(ctx, statement{commits: true, sql: "CALL " + s.schema.quoted + ".ledger_write" + writeArguments, params: []param{
+	err := s.exchange(ctx, statement{commits: true, sql: s.schema.writeSQL(), params: []param{
 		bigint(s.schema.gate()), bigintArray(c.locks),
 		integer(millis(s.timeout / 2)), // the server gives up on a lock first, which leaves no doubt
 		bigint(version),

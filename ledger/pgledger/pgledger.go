@@ -135,6 +135,7 @@ func open(ctx context.Context, pool *pgxpool.Pool, o options) (*Store, error) {
 	if err := s.prepare(ctx, o.mustExist); err != nil {
 		return nil, err
 	}
+	s.revise(ctx)
 	return s, nil
 }
 

@@ -19,6 +19,9 @@ import (
 //go:embed format1.sql
 var format1 string
 
+//go:embed revision.sql
+var revision string
+
 // migrations returns the scripts that each raise the format by one, from zero.
 // A released script never changes.
 func migrations() []string { return []string{format1} }
@@ -29,6 +32,7 @@ const unprepared = pgx.QueryExecModeExec
 // schema is the place of a ledger in its database.
 type schema struct {
 	name, quoted string
+	revised      bool // it has revision.sql
 }
 
 func newSchema(name string) (schema, error) {
@@ -138,10 +142,29 @@ func (s *Store) migrate(ctx context.Context, tx pgx.Tx, found installation) erro
 	for _, step := range migrations()[found.format:] {
 		script.WriteString(s.schema.expand(step))
 	}
+	script.WriteString(s.schema.expand(revision))
 	// The table has no key, and a publication that covers it forbids an update without a replica identity.
 	fmt.Fprintf(&script, "ALTER TABLE %[1]s.ledger_format REPLICA IDENTITY FULL; UPDATE %[1]s.ledger_format SET version = %d", s.schema.quoted, len(migrations()))
 	if _, err := tx.Exec(ctx, script.String()); err != nil {
 		return err
 	}
 	return tx.Commit(ctx)
+}
+
+// revise gives the ledger revision.sql if it lacks it and this role owns it. The
+// ledger works without, so a failure is left for the next Open to try again.
+func (s *Store) revise(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	var owner bool
+	err := s.pool.QueryRow(ctx, `SELECT strpos(p.prosrc, 'client_min_messages') > 0, pg_has_role(p.proowner, 'USAGE')
+		FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace WHERE n.nspname = $1 AND p.proname = 'ledger_write'`,
+		unprepared, s.schema.name).Scan(&s.schema.revised, &owner)
+	if err != nil || s.schema.revised || !owner {
+		return
+	}
+	// One message is one transaction. An analyst's long query of the view must not hold up a start.
+	script := "SET LOCAL lock_timeout = '200ms'; SELECT " + durableSettings + ";\n" + s.schema.expand(revision)
+	_, err = s.pool.Exec(ctx, script)
+	s.schema.revised = err == nil
 }

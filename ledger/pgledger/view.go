@@ -15,6 +15,7 @@ import (
 
 const (
 	separator       = '\x1f'
+	listSeparator   = '\x1e' // within a column that is an array
 	replacement     = "\uFFFD"
 	maxSummaryField = 2048 // in bytes
 )
@@ -36,27 +37,28 @@ func summarize(c ledger.Change) []byte {
 		r.ID, r.Actor.Tenant, r.Tool, string(r.State), string(r.Flag), r.Actor.ID, r.RequestID, r.Conversation,
 		strconv.Itoa(r.Round), r.RemoteID,
 	} {
-		b = append(append(b, cleanText(text)...), separator)
+		b = append(appendText(b, text), separator)
 	}
 	for _, t := range []time.Time{r.Created.UTC(), r.Updated.UTC()} {
 		if year := t.Year(); year > 1 && year < 10000 {
-			b = t.AppendFormat(b, "2006-01-02T15:04:05.999999Z")
+			b = t.Truncate(time.Microsecond).AppendFormat(b, time.RFC3339Nano) // the one layout with a fast path
 		}
 		b = append(b, separator)
 	}
 	return append(append(append(b, args...), separator), output...)
 }
 
-func cleanText(s string) string {
+func appendText(b []byte, s string) []byte {
 	if len(s) > maxSummaryField {
 		s = strings.ToValidUTF8(s[:maxSummaryField], "") + "…"
 	}
-	return strings.Map(func(r rune) rune { // Map itself replaces invalid UTF-8
-		if r == 0 || r == separator {
-			return '\uFFFD'
+	for _, r := range s { // invalid UTF-8 comes as U+FFFD
+		if r == 0 || r == separator || r == listSeparator {
+			r = utf8.RuneError
 		}
-		return r
-	}, s)
+		b = utf8.AppendRune(b, r)
+	}
+	return b
 }
 
 // jsonEscape matches a surrogate pair, a \u escape that PostgreSQL cannot turn
