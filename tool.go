@@ -89,6 +89,10 @@ type Tool[In, Out any] struct {
 
 	// Retry paces attempts. Its zero value is three, from 200ms apart.
 	Retry retry.Policy
+	// WorkerConcurrency bounds the attempts and lookups that one process's worker
+	// has under way for this tool, so that a service which comes back from an
+	// outage is not flooded. Calls with a caller waiting do not count. Zero means 64.
+	WorkerConcurrency int
 	// Timeout bounds one attempt, and one lookup. Zero means 30s.
 	Timeout time.Duration
 	// Expiry is how long a request, or an approval, stays good. Zero means 24h.

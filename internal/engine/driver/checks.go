@@ -52,7 +52,7 @@ func (f findings) event() machine.Event {
 	case f.blind:
 		return machine.Postponed{Reason: "its records cannot be reached"}
 	case f.paused:
-		return machine.Postponed{Reason: "an operator has paused it"}
+		return machine.Postponed{Reason: machine.ReasonPaused}
 	}
 	return f.claim
 }
@@ -112,12 +112,15 @@ func (v *Drive) prepare() (context.Context, secret.Input, machine.Event) {
 		return nil, in, machine.Postponed{Reason: "its secret fields cannot be opened"}
 	}
 	ctx, err := v.context()
+	if errors.Is(err, scope.ErrNotMine) {
+		return nil, in, machine.Declined{}
+	}
 	if err != nil {
 		p.Log.Warn("execlayer: Resume failed; trying again later", "intent", v.id,
 			"error", secret.In(in.Args, v.tool.Terms.SecretArgs).Text(err))
 		return nil, in, machine.Postponed{Reason: "the application cannot resume it yet"}
 	}
-	return ctx, in, nil
+	return ctx, in, v.takeTurn()
 }
 
 // context returns a context that never ends, with the stored actor and request.

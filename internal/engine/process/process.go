@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -23,20 +24,21 @@ const Timeout = 30 * time.Second
 type Process struct {
 	Clock Clock
 	Log   *slog.Logger
+	ID    uint64 // tells it from the others that share its ledger
 
 	// Closing ends when Close is called.
 	Closing context.Context
 	stop    context.CancelFunc
 
-	mu        sync.Mutex
-	busy      int // calls and background work that Close waits for
-	idle      sync.Cond
-	complaint string
+	mu         sync.Mutex
+	busy       int // calls and background work that Close waits for
+	idle       sync.Cond
+	complaints map[string]complaint
 }
 
 // New returns a running process.
 func New(clock Clock, log *slog.Logger) *Process {
-	p := &Process{Clock: clock, Log: log}
+	p := &Process{Clock: clock, Log: log, ID: rand.Uint64(), complaints: map[string]complaint{}}
 	p.idle.L = &p.mu
 	p.Closing, p.stop = context.WithCancel(context.Background())
 	return p
@@ -84,19 +86,6 @@ func (p *Process) Spawn(f func()) {
 		defer p.Leave()
 		f()
 	}()
-}
-
-// Complain logs trouble that tends to repeat, once for as long as it stays the
-// same, so that an outage does not write a line for every call.
-func (p *Process) Complain(what string, err error) {
-	text := fmt.Sprint(err)
-	p.mu.Lock()
-	repeated := p.complaint == text
-	p.complaint = text
-	p.mu.Unlock()
-	if !repeated {
-		p.Log.Error(what, "error", text)
-	}
 }
 
 // PanicError stands for a panic in the application's code. It wraps nothing: a

@@ -46,10 +46,11 @@ type Declaration[In, Out any] struct {
 	RemoteID       func(Out) string
 	Undo           func(context.Context, In, Out) error
 
-	Retry     retry.Policy
-	Timeout   time.Duration
-	Expiry    time.Duration
-	Retention time.Duration
+	Retry             retry.Policy
+	WorkerConcurrency int
+	Timeout           time.Duration
+	Expiry            time.Duration
+	Retention         time.Duration
 }
 
 const (
@@ -85,6 +86,7 @@ func (t Declaration[In, Out]) check(hasKeys bool) error {
 	refuse(slices.Min([]time.Duration{t.RepeatAfter, t.ServiceDedupes, t.LookupLag, t.Timeout, t.Expiry, t.Retention, t.Retry.Initial, t.Retry.Max}) < 0,
 		"a duration is negative; zero means the default")
 	refuse(t.Retry.Attempts < 0 || t.IdentityVersion < 0, "Retry.Attempts and IdentityVersion cannot be negative")
+	refuse(t.WorkerConcurrency < 0, "WorkerConcurrency is negative; zero means the default")
 	refuse(t.ServiceDedupes > 0 && t.RunWithKey == nil, "ServiceDedupes needs RunWithKey, which must pass the key to the service")
 	refuse(t.Idempotent && len(t.KeyFields) == 0, "Idempotent needs KeyFields that name the thing being set")
 	refuse(t.Idempotent && t.RepeatAfter > 0, "an Idempotent tool is never replayed once heard; remove RepeatAfter")

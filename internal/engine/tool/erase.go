@@ -31,6 +31,7 @@ func New[In, Out any](t Declaration[In, Out], s Settings) (*Tool, error) {
 	}
 	w := &Tool{
 		Name: t.Name, Spec: spec, RepeatAfter: t.RepeatAfter, version: t.Version, versions: s.Versions,
+		WorkerConcurrency: t.WorkerConcurrency,
 		Info: Info{
 			Name: t.Name, Description: t.Description, Effects: slices.Clone(t.Effects),
 			ReadOnly: t.ReadOnly, Irreversible: t.Irreversible, Idempotent: t.Idempotent,

@@ -34,6 +34,8 @@ type Tool struct {
 	RepeatAfter time.Duration
 	Undo        *Tool // the tool that reverses this one, if any
 
+	WorkerConcurrency int // zero: the worker's default
+
 	Authorize, Validate Check
 	Decodes             func(args json.RawMessage) error
 	Run, Lookup         Func // a lookup that finds nothing returns nil, nil
