@@ -67,6 +67,17 @@ func (t *trial[In, Out]) outside(ctx context.Context, a execlayer.Attempt, f fun
 	return f(ctx)
 }
 
+// sendOutside has send run the tool on in with no layer, as attempt a.
+func (t *trial[In, Out]) sendOutside(ctx context.Context, a execlayer.Attempt, in In, send func(context.Context) (Out, error)) error {
+	p := Probe{Time: t.clock.Now().UTC(), Func: "Run", IdempotencyKey: a.IdempotencyKey, Result: "succeeded"}
+	err := t.outside(ctx, a, func(ctx context.Context) error {
+		_, err := send(ctx)
+		return err
+	})
+	t.probed(p, in, err)
+	return err
+}
+
 // written makes the check's nth effect through the layer, and returns the attempt that did.
 func (t *trial[In, Out]) written(n int) delivery[In, Out] {
 	t.judge(t.settle(t.request(1), t.sample()), n, true)
@@ -85,10 +96,7 @@ func (t *trial[In, Out]) laterRound(d delivery[In, Out]) execlayer.Attempt {
 
 // resend sends d's request again as attempt a, and fails with f on a second effect.
 func (t *trial[In, Out]) resend(d delivery[In, Out], a execlayer.Attempt, f Failure) {
-	err := t.outside(d.ctx, a, func(ctx context.Context) error {
-		_, err := t.send(ctx, d.in)
-		return err
-	})
+	err := t.sendOutside(d.ctx, a, d.in, func(ctx context.Context) (Out, error) { return t.send(ctx, d.in) })
 	if t.effects() > 1 {
 		t.fail(f)
 	}
@@ -103,20 +111,18 @@ func (t *trial[In, Out]) repeatedKey() {
 }
 
 func (t *trial[In, Out]) overlappingKey() {
+	in := t.sample()
 	t.inject(func(ctx context.Context, send func(context.Context) (Out, error)) (none Out, _ error) {
 		var sends sync.WaitGroup
 		for range 4 {
 			sends.Go(func() {
-				_ = t.outside(ctx, execlayer.AttemptFrom(ctx), func(ctx context.Context) error {
-					_, err := send(ctx)
-					return err // a service may turn away a repeat while the first runs
-				})
+				_ = t.sendOutside(ctx, execlayer.AttemptFrom(ctx), in, send) // a service may turn away a repeat while the first runs
 			})
 		}
 		sends.Wait()
 		return none, ErrNoReply
 	})
-	reply := t.settle(t.request(1), t.sample())
+	reply := t.settle(t.request(1), in)
 	if t.effects() > 1 {
 		f := keyIgnored()
 		f.Cause = "ServiceDedupes is declared, but requests that overlap under one key made more than one object."
@@ -141,10 +147,14 @@ func (t *trial[In, Out]) repeatedWrite() {
 }
 
 func (t *trial[In, Out]) look(ctx context.Context, a execlayer.Attempt, in In) (out Out, found bool, err error) {
+	p := Probe{Time: t.clock.Now().UTC(), Func: "Lookup", IdempotencyKey: a.IdempotencyKey, Result: "found nothing"}
 	err = t.outside(ctx, a, func(ctx context.Context) (err error) {
-		out, found, err = t.Tool.Lookup(ctx, in)
+		if out, found, err = t.Tool.Lookup(ctx, in); found {
+			p.Result = "found an effect"
+		}
 		return err
 	})
+	t.probed(p, in, err)
 	return out, found && err == nil, err
 }
 

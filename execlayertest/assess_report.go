@@ -15,6 +15,7 @@ import (
 	"unicode"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/params"
 	"example.com/execlayer/ledger"
 )
 
@@ -47,6 +48,39 @@ type Check struct {
 	Calls []ledger.Event `json:"calls,omitempty"`
 	// Intents has the records, with their approvals and histories.
 	Intents []ledger.Record `json:"intents,omitempty"`
+	// Probes has the requests that tested a declaration. They bypass the layer,
+	// so they are in no intent's history.
+	Probes []Probe `json:"probes,omitempty"`
+}
+
+// Probe is a request that an assessment made of the tool directly, or a run of
+// them that were alike and ended alike.
+type Probe struct {
+	Time           time.Time       `json:"time"` // when the last of them began, on the layer's clock
+	Func           string          `json:"func"` // "Run" or "Lookup"
+	IdempotencyKey string          `json:"idempotency_key"`
+	Args           json.RawMessage `json:"args"`
+	Result         string          `json:"result"` // in words
+	Times          int             `json:"times"`
+}
+
+// probed notes, from any goroutine, a request that was made outside the layer.
+func (t *trial[In, Out]) probed(p Probe, in In, err error) {
+	if p.Times = 1; err != nil {
+		p.Result = "returned " + t.quote(err)
+	}
+	args, _ := t.spec.Encode(in) // a sample that cannot be encoded has failed the first check
+	p.Args, _ = params.Mask(args, t.Tool.SecretFields)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := len(t.check.Probes); n > 0 {
+		last := &t.check.Probes[n-1]
+		if last.Func == p.Func && last.IdempotencyKey == p.IdempotencyKey && last.Result == p.Result {
+			last.Time, last.Times = p.Time, last.Times+1
+			return
+		}
+	}
+	t.check.Probes = append(t.check.Probes, p)
 }
 
 // Verdict is how a [Check] ended.
@@ -87,7 +121,7 @@ func (r Report) save(dir string) (string, error) {
 		return "", err
 	}
 	var page bytes.Buffer
-	funcs := template.FuncMap{"having": r.with, "fixes": r.fixes, "requests": requestIDs, "transition": transition, "calls": tally, "text": visible}
+	funcs := template.FuncMap{"having": r.with, "fixes": r.fixes, "requests": requestIDs, "transition": transition, "calls": tally, "text": visible, "owner": explainOwner}
 	if err := template.Must(template.New("").Funcs(funcs).Parse(reportPage)).Execute(&page, r); err != nil {
 		return "", err
 	}
@@ -122,6 +156,16 @@ func (r Report) fixes() (all []fix) {
 		all[at].Checks[i] = c.Name
 	}
 	return all
+}
+
+// explainOwner says what a [Failure.Owner] has to change.
+func explainOwner(owner string) string {
+	return map[string]string{
+		ownerTool:        "the tool's code, or what it declares of its service",
+		ownerApplication: "the Config: its policy, middleware or Resume, or the Actor",
+		ownerTest:        "the Assessment's Sample or Count, or the test service",
+		ownerLayer:       "nothing of yours: report it, with the JSON report",
+	}[owner]
 }
 
 func requestIDs(calls []ledger.Event) (ids []string) {

@@ -119,3 +119,23 @@ func TestAReportThatCannotBeWrittenFailsTheTest(t *testing.T) {
 	require.Contains(t, r.errors[0], "ReportDir")
 	require.NotEmpty(t, r.named(execlayertest.Passed))
 }
+
+func TestAFalseDeclarationShowsTheRequestsThatProvedIt(t *testing.T) {
+	t.Parallel()
+	a, _ := newAssessment()
+	a.Tool.ServiceDedupes, a.Tool.LookupLag = time.Hour, time.Second
+	a.Tool.Lookup = func(context.Context, payout) (string, bool, error) { return "anything", true, nil }
+	r, _, page := reports(t, a)
+
+	repeated := r.check("Repeated key")
+	require.Equal(t, execlayertest.Failed, repeated.Verdict)
+	require.Len(t, repeated.Probes, 1)
+	require.Equal(t, repeated.Intents[0].IdempotencyKey, repeated.Probes[0].IdempotencyKey)
+	require.Equal(t, repeated.Effects, repeated.Attempts+repeated.Probes[0].Times, "every effect has its request")
+	require.Equal(t, 4, r.check("Overlapping key").Probes[0].Times)
+
+	scope := r.check("Lookup's scope")
+	require.Equal(t, execlayertest.Failed, scope.Verdict)
+	require.Regexp(t, "Lookup</code>.*"+scope.Probes[0].IdempotencyKey+".*found an effect", page)
+	require.Contains(t, page, "or what it declares of its service")
+}
