@@ -5,153 +5,183 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"net/url"
 	"slices"
-	"strings"
+	"strconv"
 
+	"example.com/execlayer"
 	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/ledger"
 )
 
-// A browser can make each byte of a text three, and a line break six.
-const (
-	maxEditable = 1 << 20
-	maxForm     = 8 << 20
-)
-
-// typed is what a person wrote in a form.
-type typed struct {
-	Note, Output string
-	Args         string
-	Edited       bool // Args is not what the form began with
-}
-
-// Any reports whether there is anything to lose.
-func (t typed) Any() bool { return t.Note != "" || t.Output != "" || t.Edited }
-
-func typedIn(r *http.Request) typed {
-	field := func(name string) string {
-		return strings.TrimSpace(strings.ReplaceAll(r.PostForm.Get(name), "\r\n", "\n"))
-	}
-	t := typed{Note: field("note"), Output: field("output")}
-	if r.PostForm.Has("args") && digest(field("args")) != field("unedited") {
-		t.Args, t.Edited = field("args"), true
-	}
-	return t
-}
-
-// form is the actions that a record offers.
-type form struct {
-	Ref     ledger.Ref
-	Buttons []button
-	Fields  typed // what goes in its fields
-	Spare   typed // what was typed in fields that it no longer has
-
-	Unedited  string // the digest of a draft's arguments, if they can be edited
-	TooLarge  bool   // it is a draft, but they cannot
-	HasOutput bool
-}
-
-type button struct {
-	Action             display.Action
-	Label, Consequence string
-	Primary            bool
-}
-
-func newForm(r ledger.Record, args string, t typed) form {
-	actions := display.Actions(r)
-	f := form{Ref: r.Ref(), Spare: t, HasOutput: slices.Contains(actions, display.Happened) && !display.IsTransaction(r)}
-	for _, a := range actions {
-		// The page does not lean towards either answer to "did it happen?".
-		f.Buttons = append(f.Buttons, button{a, a.Label(r), a.Consequence(r), a == display.Approve || a == display.Submit})
-		f.Fields.Note, f.Spare.Note = t.Note, ""
-	}
-	if f.HasOutput {
-		f.Fields.Output, f.Spare.Output = t.Output, ""
-	}
-	if slices.Contains(actions, display.Submit) {
-		if f.TooLarge = len(args) > maxEditable; !f.TooLarge {
-			f.Unedited, f.Fields.Args = digest(args), args
-			if t.Edited {
-				f.Fields.Args, f.Fields.Edited, f.Spare.Edited = t.Args, true, false
-			}
-		}
-	}
-	return f
-}
-
-func changed() problem {
-	return problem{http.StatusConflict, "This has changed", "Your action was not taken. Here it is as it stands now: read it again before you act."}
-}
-
-// act carries out a form. If it cannot, it shows the record as it now is, with what was typed.
-func (h *handler) act(w http.ResponseWriter, r *http.Request) error {
-	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
-	if err := r.ParseForm(); err != nil {
-		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-			return problem{http.StatusRequestEntityTooLarge, "That form is too large",
-				"Your action was not taken. A form holds 8 MiB: go back and shorten it, or use the execlayer command."}
-		}
-		return problem{http.StatusBadRequest, "That form could not be read", "Your action was not taken. Go back, and send it again."}
-	}
-	seen, t := ledger.Ref(r.PostForm.Get("ref")), typedIn(r)
-	id, _, err := machine.ParseRef(seen)
-	if err != nil {
-		return problem{http.StatusBadRequest, "That form names no intent", "Your action was not taken. Use the form on the intent's page."}
-	}
-	refused := h.carryOut(r.Context(), id, seen, display.Action(r.PostForm.Get("action")), t)
-	if refused == nil {
-		// Not http.Redirect, which would resolve this against a path that may have been stripped.
-		w.Header().Set("Location", "?intent="+id+"&done")
-		w.WriteHeader(http.StatusSeeOther)
-		return nil
-	}
-	rec, err := h.layer.Get(r.Context(), id)
-	if err != nil {
-		return err
-	}
-	page, err := h.intentPage(r, rec, t)
-	if err != nil {
-		return err
-	}
-	page.Problem = new(h.explain(r, refused))
-	return h.render(w, page.Problem.Status, "intent", page)
+// order is a form as it was posted.
+type order struct {
+	typed
+	action display.Action
+	actor  string
+	id     string
+	round  int
+	seen   ledger.Ref
+	flag   ledger.Flag
+	at     int // the record's display.Position when the form was made; negative if it does not say
 }
 
 // review is the action of a person who only wants to see what has changed, and keep what they typed.
 const review display.Action = "review"
 
-func (h *handler) carryOut(ctx context.Context, id string, seen ledger.Ref, action display.Action, t typed) error {
-	// The layer checks the Ref too, but not for MarkSucceeded, which has to suit webhooks.
-	switch rec, err := h.layer.Get(ctx, id); {
-	case err != nil:
+func readForm(w http.ResponseWriter, r *http.Request) error {
+	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+	err := r.ParseForm()
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return problem{http.StatusRequestEntityTooLarge, "That form is too large",
+			"Your action was not taken. A form holds 8 MiB: go back and shorten it, or use the execlayer command."}
+	} else if err != nil {
+		return problem{http.StatusBadRequest, "That form could not be read", "Your action was not taken. Go back, and send it again."}
+	}
+	return nil
+}
+
+// act carries out a form, and redirects to a page that says how that went. It
+// redirects after a refusal too: a reload would otherwise post the form again,
+// and an action that was too early a minute ago would be carried out unasked.
+func (h *handler) act(w http.ResponseWriter, r *http.Request) (err error) {
+	if err := readForm(w, r); err != nil {
 		return err
-	case rec.Ref() != seen, action == review:
-		return changed()
-	case !slices.Contains(display.Actions(rec), action):
+	}
+	ctx := r.Context()
+	o := order{
+		typed: typedIn(r), action: display.Action(r.PostForm.Get("action")), actor: execlayer.ActorFrom(ctx).ID,
+		seen: ledger.Ref(r.PostForm.Get("ref")), flag: ledger.Flag(r.PostForm.Get("flag")),
+	}
+	if o.id, o.round, err = machine.ParseRef(o.seen); err != nil {
+		return problem{http.StatusBadRequest, "That form names no intent", "Your action was not taken. Use the form on the intent's page."}
+	}
+	if o.at, err = strconv.Atoi(r.PostForm.Get("at")); err != nil {
+		o.at = -1
+	}
+	to := url.Values{"intent": {o.id}}
+	switch at, err := h.carryOut(ctx, o); {
+	case errors.Is(err, execlayer.ErrNotFound):
+		return err
+	case err != nil:
+		p := h.explain(r, err)
+		to.Set("refused", strconv.Itoa(at))
+		to.Set("kept", h.kept.put(slip{ownerOf(ctx, o.id), o.typed, p}))
+		p.setCookie(w, to.Get("kept"))
+	default:
+		to.Set("done", strconv.Itoa(at))
+		if o.action == display.Submit && o.Any() { // the application may yet turn it back
+			to.Set("kept", h.kept.put(slip{owner: ownerOf(ctx, o.id), typed: o.typed}))
+		}
+	}
+	// Not http.Redirect, which would resolve this against a path that may have been stripped.
+	w.Header().Set("Location", "?"+to.Encode())
+	w.WriteHeader(http.StatusSeeOther)
+	return nil
+}
+
+// carryOut returns the position of the event that records o or, with an error, the record's own.
+func (h *handler) carryOut(ctx context.Context, o order) (int, error) {
+	before, err := h.layer.Get(ctx, o.id)
+	if err != nil {
+		return max(o.at, 0), err
+	}
+	if o.at < 0 {
+		o.at = display.Position(before)
+	}
+	if at, ok := o.repeats(before); ok {
+		return at, nil
+	}
+	refused := o.check(before)
+	if refused == nil {
+		refused = h.send(ctx, o)
+	}
+	// Only the history shows whose word was stored: the layer also returns nil when
+	// a colleague has just done the same, and refuses the second of a double click.
+	now, err := h.layer.Get(context.WithoutCancel(ctx), o.id)
+	if err != nil {
+		return display.Position(before), err
+	}
+	if at, _, ok := o.action.Taken(now, o.actor, display.Position(before)); ok && refused == nil {
+		return at, nil
+	}
+	if at, ok := o.repeats(now); ok {
+		return at, nil
+	}
+	if refused == nil || errors.Is(refused, execlayer.ErrStale) {
+		refused = o.changed(now)
+	}
+	return display.Position(now), refused
+}
+
+// repeats finds the event of an earlier post of this very form, with the same words in it.
+func (o order) repeats(r ledger.Record) (at int, ok bool) {
+	at, e, ok := o.action.Taken(r, o.actor, o.at)
+	switch {
+	case !ok || e.Round != o.round || e.Detail != o.Note:
+		return 0, false
+	case o.action == display.Submit && o.Edited:
+		return at, display.SameJSON(r.Args, json.RawMessage(o.Args))
+	case o.action == display.Submit:
+		return at, e.Args == nil
+	case o.action == display.Happened && o.Output != "":
+		return at, display.SameJSON(r.Output, json.RawMessage(o.Output))
+	}
+	return at, true
+}
+
+func (o order) check(r ledger.Record) error {
+	switch {
+	case r.Ref() != o.seen, o.action == review:
+		return execlayer.ErrStale
+	case o.action == display.Clear && (r.Flag == "" || o.flag != "" && o.flag != r.Flag): // a Ref does not tell one flag from another
+		return execlayer.ErrStale
+	case !slices.Contains(display.Actions(r), o.action):
 		return problem{http.StatusConflict, "That does not apply to it now", "Your action was not taken. Here it is as it stands."}
-	case machine.Brief(t.Note) != t.Note:
+	case machine.Brief(o.Note) != o.Note:
 		return problem{http.StatusUnprocessableEntity, "That note cannot be stored whole",
 			"Your action was not taken. Shorten it to 1,024 bytes of text."}
 	}
-	switch action {
+	return nil
+}
+
+const changedTitle = "This has changed"
+
+// changed tells the person who got there first, if anyone did.
+func (o order) changed(r ledger.Record) problem {
+	detail := "Your action was not taken. "
+	if o.action == review {
+		detail = ""
+	}
+	for _, e := range display.Since(r, o.at) {
+		if display.ByPerson(e) {
+			detail += "Since you opened it, " + display.Headline(e) + ". "
+			break
+		}
+	}
+	return problem{http.StatusConflict, changedTitle, detail + "Here it is as it stands now: read it again before you act."}
+}
+
+func (h *handler) send(ctx context.Context, o order) error {
+	switch o.action {
 	case display.Approve:
-		return h.layer.Approve(ctx, seen, t.Note)
+		return h.layer.Approve(ctx, o.seen, o.Note)
 	case display.Reject:
-		return h.layer.Reject(ctx, seen, t.Note)
+		return h.layer.Reject(ctx, o.seen, o.Note)
 	case display.Submit:
 		var edited json.RawMessage
-		if t.Edited {
-			edited = append(json.RawMessage{}, t.Args...) // not nil even if empty: nil means unedited
+		if o.Edited {
+			edited = append(json.RawMessage{}, o.Args...) // not nil even if empty: nil means unedited
 		}
-		return h.layer.Submit(scope.WithNote(ctx, t.Note), seen, edited)
+		return h.layer.Submit(scope.WithNote(ctx, o.Note), o.seen, edited)
 	case display.Happened:
-		return h.layer.MarkSucceeded(ctx, seen, json.RawMessage(t.Output), t.Note)
+		return h.layer.MarkSucceeded(ctx, o.seen, json.RawMessage(o.Output), o.Note)
 	case display.DidNotHappen:
-		return h.layer.MarkFailed(ctx, seen, t.Note)
+		return h.layer.MarkFailed(ctx, o.seen, o.Note)
 	case display.Clear:
-		return h.layer.ClearFlag(ctx, seen, t.Note)
+		return h.layer.ClearFlag(ctx, o.seen, o.Note)
 	}
 	return errors.ErrUnsupported
 }

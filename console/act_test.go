@@ -26,7 +26,8 @@ func TestApprovalRunsTheArgumentsShownOnce(t *testing.T) {
 	require.Contains(t, done.part("timeline").text(), "the photo shows it")
 	require.Equal(t, []refund{in}, a.effects())
 
-	require.Equal(t, http.StatusConflict, seen.press("approve").status)
+	require.Contains(t, seen.press("approve", "note", "the photo shows it").part("done").text(), "maya approved it", "a repeat is a success")
+	require.Equal(t, http.StatusConflict, seen.press("approve", "note", "other words").status, "which would be lost")
 	require.Len(t, a.effects(), 1)
 }
 
@@ -124,7 +125,7 @@ func TestWhatWasTypedOutlivesTheForm(t *testing.T) {
 	seen.press("reject")
 	p := seen.press("submit", "args", `{"order":1,"cents":6000}`, "note", "less postage")
 	require.Equal(t, "Rejected", p.part("status").text())
-	require.Contains(t, p.part("typed").text(), `{"order":1,"cents":6000} Note less postage`)
+	require.Contains(t, p.part("typed").text(), `{"order":1,"cents":6000} Output Note less postage`)
 
 	require.NoError(t, a.layer.Close())
 	p = seen.press("submit", "note", "less postage")
@@ -214,7 +215,7 @@ func TestBadFormsChangeNothing(t *testing.T) {
 		form := seen.form()
 		form.Set("action", "approve")
 		form.Set(c.field, c.value)
-		require.Equal(t, c.status, a.do(posting(form)).status, "%s=%.20q", c.field, c.value)
+		require.Equal(t, c.status, a.post(form).status, "%s=%.20q", c.field, c.value)
 	}
 	require.Empty(t, a.effects())
 	seen.press("approve", "note", strings.Repeat("x", 1024))

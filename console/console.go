@@ -60,6 +60,7 @@ func New(l *execlayer.Layer, cfg Config) (http.Handler, error) {
 	h := &handler{
 		layer: l, identify: cfg.Identify, name: cfg.Name, now: time.Now, log: cmp.Or(cfg.Logger, slog.Default()),
 		pages: pages, assets: assets, origins: http.NewCrossOriginProtection(),
+		kept:   slips{byToken: map[string]slip{}},
 		search: budget{records: 100_000, time: 2 * time.Second},
 		aside:  budget{records: 2_000, time: 200 * time.Millisecond},
 	}
@@ -79,6 +80,7 @@ type handler struct {
 	pages   *template.Template
 	assets  map[string]asset
 	origins *http.CrossOriginProtection
+	kept    slips
 
 	search budget // for what the person asked to see
 	aside  budget // for what a page shows beside that
@@ -111,7 +113,11 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	actor, err := h.identify(r)
 	if err != nil || actor.ID == "" {
-		h.fail(w, r, problem{http.StatusForbidden, "You are not signed in", "Sign in to the application as an operator, and come back."})
+		p := problem{http.StatusForbidden, "You are not signed in", "Sign in to the application as an operator, and come back."}
+		if r.Method == http.MethodPost && readForm(w, r) == nil { // so that the page can give back what was typed
+			p.Detail = "Your action was not taken. " + p.Detail
+		}
+		h.fail(w, r, p)
 		return
 	}
 	r = r.WithContext(execlayer.WithActor(r.Context(), actor))

@@ -192,7 +192,7 @@ func posting(form url.Values) *http.Request {
 // form returns what a browser would send for the page's form as it stands.
 func (p page) form() url.Values {
 	form := url.Values{}
-	for _, m := range regexp.MustCompile(`(?s)name="(ref|unedited)" value="(.*?)"|<textarea[^>]* name="(\w+)"[^>]*>\n(.*?)</textarea>`).FindAllStringSubmatch(p.html, -1) {
+	for _, m := range regexp.MustCompile(`(?s)name="(ref|flag|at|unedited)" value="(.*?)"|<textarea[^>]* name="(\w+)"[^>]*>\n(.*?)</textarea>`).FindAllStringSubmatch(p.html, -1) {
 		form.Set(m[1]+m[3], strings.ReplaceAll(html.UnescapeString(m[2]+m[4]), "\n", "\r\n"))
 	}
 	return form
@@ -208,9 +208,14 @@ func (p page) press(action string, fields ...string) page {
 		require.Contains(p.app, form, fields[i])
 		form.Set(fields[i], fields[i+1])
 	}
-	next := p.app.do(posting(form))
+	return p.app.post(form)
+}
+
+// post sends a form, and follows any redirect.
+func (a *app) post(form url.Values) page {
+	next := a.do(posting(form))
 	if next.status == http.StatusSeeOther {
-		return p.app.get(next.header.Get("Location"))
+		return a.get(next.header.Get("Location"))
 	}
 	return next
 }

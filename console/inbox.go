@@ -7,9 +7,6 @@ import (
 	"example.com/execlayer/ledger"
 )
 
-// pageRows is how many rows a list shows.
-const pageRows = 50
-
 // queue is the records that need a person for one kind of reason.
 type queue struct {
 	ID, Title, Hint string
@@ -36,7 +33,7 @@ func (h *handler) showInbox(w http.ResponseWriter, r *http.Request) error {
 	drafts := &queue{ID: "drafts", Title: "Drafts", Tone: display.Waiting, Hint: "Nothing is sent until someone submits them."}
 	page := inboxPage{frame: f, Queues: []*queue{unknown, flags, approvals, drafts}}
 
-	page.Reach, err = h.walk(r.Context(), ledger.Query{NeedsPerson: true}, h.search, func(rec ledger.Record) bool {
+	page.Reach, err = h.walk(r.Context(), ledger.Query{NeedsPerson: true}, cursor{}, h.search, func(rec ledger.Record) bool {
 		q := approvals
 		switch {
 		case rec.State == ledger.Unknown && !display.IsTransaction(rec):

@@ -2,14 +2,14 @@ package console
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+	"time"
 
-	"example.com/execlayer"
 	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/ledger"
@@ -17,19 +17,26 @@ import (
 
 type intentPage struct {
 	frame
+	verdict
 	Record  ledger.Record
-	Version string
 	Row     row
 	State   string // if a flag has taken its place in Row
+	Effects int    // of earlier rounds
 	Advice  display.Advice
-	Done    string   // what the person has just done
-	Problem *problem // or why they could not
 	Form    form
+	related []ledger.Record
 
-	Args, Output        string // indented JSON
-	Evidence            []fact
-	Timeline            timeline
-	Steps, Conversation kin
+	// For the page's script.
+	Address  string // of the page, with its verdict
+	Version  string // changes whenever the page would
+	Decision string // changes whenever its form would mean something else
+	Owner    string // under which to keep what the person types
+	Stored   int    // see [stored]
+
+	Args, Output                string // indented JSON
+	Evidence                    []fact
+	Timeline                    timeline
+	Rounds, Steps, Conversation kin
 }
 
 // fact is a piece of evidence. One with no Value is shown as missing.
@@ -38,45 +45,42 @@ type fact struct {
 	Code        bool
 }
 
-// kin is a list of records that bear on another.
-type kin struct {
-	ID, Title string
-	Rows      []row
-	Note      string
-	More      string // a search for the rest
-}
-
-// version changes whenever r does.
-func version(r ledger.Record) string {
-	return digest(fmt.Sprint(r.Ref(), r.Flag, r.Updated.UnixNano(), len(r.History)+r.Omitted))
-}
-
 func (h *handler) showIntent(w http.ResponseWriter, r *http.Request) error {
 	q := r.URL.Query()
 	rec, err := h.layer.Get(r.Context(), q.Get("intent"))
 	if err != nil {
 		return err
 	}
-	if q.Get("seen") == version(rec) { // the page is asking for news
-		w.WriteHeader(http.StatusNoContent)
-		return nil
-	}
-	page, err := h.intentPage(r, rec, typed{})
+	page, err := h.standing(r, rec)
 	if err != nil {
 		return err
 	}
-	// The words come from the history, so no link can make the page claim what did not happen.
-	for _, e := range rec.History {
-		if q.Has("done") && e.Actor == page.Actor.ID && e.Kind != ledger.EventTold {
-			page.Done = display.Headline(e) + "."
+	if q.Get("seen") == page.Version { // the page is asking for news
+		w.WriteHeader(http.StatusNoContent)
+		return nil
+	}
+	page.verdict = verdictOn(rec, page.Actor.ID, q, h.kept.get(r))
+	if err := h.complete(r.Context(), page); err != nil {
+		return err
+	}
+	address := url.Values{}
+	for _, name := range []string{"intent", "done", "refused", "kept"} {
+		if q.Has(name) {
+			address.Set(name, q.Get(name))
 		}
 	}
-	return h.render(w, http.StatusOK, "intent", page)
+	page.Address = "?" + address.Encode()
+	status := http.StatusOK
+	if page.Problem != nil && !q.Has("seen") {
+		status = page.Problem.Status
+	}
+	return h.render(w, status, "intent", page)
 }
 
-func (h *handler) intentPage(r *http.Request, rec ledger.Record, t typed) (*intentPage, error) {
+// standing returns as much of rec's page as it takes to tell whether that has changed.
+func (h *handler) standing(r *http.Request, rec ledger.Record) (*intentPage, error) {
 	ctx := r.Context()
-	f, err := h.frame(r, "", toolName(rec)+" "+display.ShortID(rec.ID))
+	f, err := h.frame(r, "", display.ToolName(rec)+" "+display.ShortID(rec.ID))
 	if err != nil {
 		return nil, err
 	}
@@ -84,22 +88,40 @@ func (h *handler) intentPage(r *http.Request, rec ledger.Record, t typed) (*inte
 		return rec.State.Settled() || p.Tool != "" && p.Tool != strings.TrimPrefix(rec.Tool, machine.UndoPrefix) ||
 			p.Tenant != "" && p.Tenant != rec.Actor.Tenant
 	})
-	page := &intentPage{
-		frame: f, Record: rec, Version: version(rec), Row: h.row(ctx, rec), Advice: display.Advise(rec),
-		Args: display.JSON(rec.Args), Output: display.JSON(rec.Output), Evidence: evidence(rec),
+	page := &intentPage{frame: f, Record: rec, Row: h.row(ctx, rec)}
+	if page.related, err = display.Related(ctx, h.layer, rec); err != nil {
+		return nil, err
 	}
-	page.Form = newForm(rec, page.Args, t)
+	if page.Steps, err = h.transactionOf(ctx, rec, page.related); err != nil {
+		return nil, err
+	}
+	// Repeats and neighbours change no record here and cost more to read, so they are looked for once a minute.
+	page.Version = digest(fmt.Sprint(rec.Ref(), rec.Flag, display.Position(rec), page.Steps, f.Pauses, h.now().Truncate(time.Minute)))
+	return page, nil
+}
+
+func (h *handler) complete(ctx context.Context, page *intentPage) (err error) {
+	rec := page.Record
+	timed, cancel := context.WithTimeout(ctx, h.search.time)
+	defer cancel()
+	whole, err := display.Restore(timed, h.layer, rec)
+	if err != nil && !outOfTime(ctx, timed) {
+		return err
+	}
+	page.Advice, page.Rounds, page.Effects = display.Advise(whole, page.related...), h.roundsOf(ctx, whole), len(display.Rounds(whole))-1
+	page.Args, page.Output, page.Evidence = display.JSON(rec.Args), display.JSON(rec.Output), evidence(rec)
 	if rec.Flag != "" && string(rec.Flag) != string(rec.State) && !display.IsTransaction(rec) {
 		page.State = capital(display.Words(rec.State))
 	}
+	page.Form = newForm(rec, page.Actor, page.Args, page.Typed)
+	page.Form.Folded = page.Form.Folded || page.Done != ""
+	page.Decision = digest(fmt.Sprint(rec.Ref(), rec.Flag, page.Form.Deciding()))
+	page.Owner, page.Stored = ownerOf(ctx, rec.ID), stored(rec, page.Actor.ID)
 	if page.Timeline, err = h.timeline(ctx, rec); err != nil {
-		return nil, err
-	}
-	if page.Steps, err = h.transactionOf(ctx, rec); err != nil {
-		return nil, err
+		return err
 	}
 	page.Conversation, err = h.conversationOf(ctx, rec)
-	return page, err
+	return err
 }
 
 func evidence(r ledger.Record) []fact {
@@ -110,7 +132,7 @@ func evidence(r ledger.Record) []fact {
 	facts := []fact{
 		{"Intent", r.ID, true},
 		{"Idempotency key", r.IdempotencyKey, true},
-		{"Remote ID", r.RemoteID, true},
+		{"Remote ID", display.RemoteIDs(r), true},
 		{"Round", fmt.Sprint(r.Round), false},
 		{"Attempts", fmt.Sprint(r.Attempts), false},
 		{"Caller last told", display.Words(r.Told), false},
@@ -128,7 +150,7 @@ func evidence(r ledger.Record) []fact {
 		}
 		facts = append(facts, fact{"Approvals", strings.Join(by, " · "), false}, fact{"Approval ID", a.ID, true})
 		if !a.Expires.IsZero() && !r.State.Settled() {
-			facts = append(facts, fact{"Approval ends", stamp(a.Expires), false})
+			facts = append(facts, fact{"Approval ends", display.Stamp(a.Expires), false})
 		}
 	}
 	return append(facts,
@@ -137,71 +159,4 @@ func evidence(r ledger.Record) []fact {
 		fact{"Tool version", r.ToolVersion, false},
 		fact{"Other versions", strings.Join(versions, ", "), false},
 	)
-}
-
-// transactionOf lists the transaction that r is or belongs to: each step, and then its undo.
-func (h *handler) transactionOf(ctx context.Context, r ledger.Record) (kin, error) {
-	k, txn := kin{ID: "steps", Title: "Steps"}, r
-	add := func(id string) (ledger.Record, error) {
-		member, err := h.layer.Get(ctx, id)
-		if errors.Is(err, execlayer.ErrNotFound) { // pruned, or an undo that was never needed
-			return member, nil
-		}
-		if err == nil && id != r.ID {
-			k.Rows = append(k.Rows, h.row(ctx, member))
-		}
-		return member, err
-	}
-	if !display.IsTransaction(r) && r.Transaction != "" {
-		k.Title = "Its transaction"
-		var err error
-		if txn, err = add(r.Transaction); err != nil {
-			return k, err
-		}
-	}
-	for _, id := range txn.Steps {
-		step, err := add(id)
-		if err == nil && step.ID != "" {
-			_, err = add(machine.UndoID(&machine.Record{Record: step}))
-		} else {
-			k.Note = "Some of its steps have been pruned."
-		}
-		if err != nil {
-			return k, err
-		}
-	}
-	return k, nil
-}
-
-// conversationOf lists r's neighbours in its conversation. No index holds
-// those, so it reads outwards from r's beginning for as long as it may.
-func (h *handler) conversationOf(ctx context.Context, r ledger.Record) (kin, error) {
-	const eachWay = 10
-	k := kin{ID: "conversation", Title: "In the same conversation"}
-	if r.Conversation == "" {
-		return k, nil
-	}
-	earlier, later := ledger.Query{UpdatedBefore: r.Created, NewestFirst: true}, ledger.Query{UpdatedAfter: r.Created.Add(-1)}
-	for _, q := range []ledger.Query{earlier, later} {
-		found := 0
-		got, err := h.walk(ctx, q, h.aside, func(o ledger.Record) bool {
-			if o.Conversation == r.Conversation && o.Actor.Tenant == r.Actor.Tenant && o.ID != r.ID && !oneTransaction(o, r) {
-				k.Rows = append(k.Rows, h.row(ctx, o))
-				found++
-			}
-			return found >= eachWay
-		})
-		if err != nil {
-			return k, err
-		}
-		if got.Short {
-			k.Note, k.More = "Only the intents nearest in time were read, so there may be more.", r.Conversation
-		}
-	}
-	slices.SortStableFunc(k.Rows, func(a, b row) int { return a.Updated.Compare(b.Updated) })
-	return k, nil
-}
-
-func oneTransaction(a, b ledger.Record) bool {
-	return a.Transaction == b.ID || b.Transaction == a.ID || a.Transaction != "" && a.Transaction == b.Transaction
 }

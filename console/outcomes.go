@@ -33,6 +33,7 @@ type outcomesPage struct {
 	Total display.Counts
 	Tools []toolCounts
 	Chart chart
+	Lacks string // what the counts leave out
 }
 
 type toolCounts struct {
@@ -63,6 +64,7 @@ func (h *handler) showOutcomes(w http.ResponseWriter, r *http.Request) error {
 		}
 		if tally != nil {
 			page.Shown, page.Total, page.Tools, page.Chart = s.label, tally.Total, busiest(tally), draw(tally)
+			page.Lacks = tally.Warning()
 			break
 		}
 	}

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"html/template"
 	"net/http"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,6 +17,7 @@ import (
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/display"
+	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/ledger"
 )
 
@@ -55,7 +58,7 @@ func digest(text string) string {
 }
 
 // parsePages returns the templates. Whatever they take from a record goes
-// through package story, here as "line" and "text" or before it reaches them.
+// through package display, here as "line" and "text" or before it reaches them.
 func parsePages(assets map[string]asset) (*template.Template, error) {
 	addresses := map[string]string{}
 	for name, a := range assets {
@@ -69,13 +72,10 @@ func parsePages(assets map[string]asset) (*template.Template, error) {
 		"text":   display.Text,
 		"short":  display.ShortID,
 		"number": number,
-		"stamp":  stamp,
+		"stamp":  display.Stamp,
 		"code":   func(doc string) []codeLine { return codeLines(member, doc) },
 	}).ParseFS(files, "templates/*.html")
 }
-
-// stamp spells a time in UTC, as a service's logs do.
-func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
 
 // number spells a count with its thousands apart.
 func number(n int) string {
@@ -109,11 +109,12 @@ type frame struct {
 	Query       string // in the search box
 	Actor       execlayer.Actor
 	Pauses      []ledger.Pause
+	Now         time.Time
 }
 
 func (h *handler) frame(r *http.Request, view, title string) (frame, error) {
 	pauses, err := h.layer.Pauses(r.Context())
-	return frame{Title: title, Name: h.name, View: view, Actor: execlayer.ActorFrom(r.Context()), Pauses: pauses}, err
+	return frame{Title: title, Name: h.name, View: view, Actor: execlayer.ActorFrom(r.Context()), Pauses: pauses, Now: h.now()}, err
 }
 
 // render writes nothing unless the whole page can be made.
@@ -144,14 +145,12 @@ func (h *handler) explain(r *http.Request, err error) problem {
 	switch {
 	case errors.Is(err, execlayer.ErrNotFound):
 		return problem{http.StatusNotFound, "There is no such intent", "Check the ID, or search for something in its arguments."}
-	case errors.Is(err, execlayer.ErrStale):
-		return changed()
 	case errors.Is(err, execlayer.ErrForbidden):
 		return problem{http.StatusForbidden, "You may not do this", reason(err, execlayer.ErrForbidden)}
 	case errors.Is(err, execlayer.ErrRunning):
 		return problem{http.StatusConflict, "It is too early to tell", reason(err, execlayer.ErrRunning)}
 	case execlayer.StatusOf(err) == execlayer.Invalid:
-		return problem{http.StatusUnprocessableEntity, "That was not accepted", display.Line(err.Error())}
+		return problem{http.StatusUnprocessableEntity, "That was not accepted", invalid(err)}
 	case errors.Is(err, execlayer.ErrClosed):
 		return problem{http.StatusServiceUnavailable, "The application is shutting down", "Try again once it is back."}
 	}
@@ -160,6 +159,32 @@ func (h *handler) explain(r *http.Request, err error) problem {
 	}
 	return problem{http.StatusServiceUnavailable, "The ledger could not be used",
 		"The application's log has the cause. If you made a change, it may have been stored: look before you try again."}
+}
+
+// invalid words a refusal of what a person typed. A decoder's own error speaks of Go types that they never see.
+func invalid(err error) string {
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return display.Line(err.Error())
+	}
+	want := "an object, in braces"
+	switch zero := reflect.Zero(mismatch.Type); {
+	case zero.CanInt(), zero.CanUint():
+		want = "a whole number"
+	case zero.CanFloat():
+		want = "a number"
+	case zero.Kind() == reflect.String:
+		want = "text, in double quotes"
+	case zero.Kind() == reflect.Bool:
+		want = "true or false"
+	case zero.Kind() == reflect.Slice, zero.Kind() == reflect.Array:
+		want = "a list, in brackets"
+	}
+	what := "it"
+	if mismatch.Field != "" {
+		what = strconv.Quote(mismatch.Field)
+	}
+	return display.Line(strings.Replace(err.Error(), mismatch.Error(), what+" must be "+want, 1))
 }
 
 // reason returns what err adds to the error that it wraps, as a sentence.
@@ -179,13 +204,19 @@ type problemPage struct {
 	frame
 	Problem problem
 	Typed   typed
+	Posted  bool   // it answers a form, which a reload must not send again
+	Back    string // the intent that the form was for
 }
 
 func (h *handler) fail(w http.ResponseWriter, r *http.Request, err error) {
 	p := h.explain(r, err)
 	page := problemPage{frame: frame{Title: p.Title, Actor: execlayer.ActorFrom(r.Context())}, Problem: p}
 	if page.Actor.ID != "" {
-		page.Name, page.Typed = h.name, typedIn(r)
+		page.Name, page.Typed = h.name, h.kept.get(r).typed
+	}
+	if page.Posted = r.Method == http.MethodPost; page.Posted {
+		page.Typed = typedIn(r)
+		page.Back, _, _ = machine.ParseRef(ledger.Ref(r.PostForm.Get("ref")))
 	}
 	if h.render(w, p.Status, "problem", page) != nil {
 		http.Error(w, p.Title, p.Status)

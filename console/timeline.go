@@ -11,9 +11,6 @@ import (
 	"example.com/execlayer/ledger"
 )
 
-// keptFirst is how many of its first events a long History keeps.
-const keptFirst = 16
-
 type timeline struct {
 	Entries    []entry
 	Reconciled string // how the round's lost reply was made good, if it was
@@ -59,7 +56,7 @@ func historyOf(r ledger.Record) timeline {
 	var doubt time.Time // since when
 	for i, e := range r.History {
 		v := newEntry(e)
-		if i == keptFirst {
+		if i == display.HistoryHead {
 			v.Omitted = r.Omitted
 		}
 		switch {

@@ -45,8 +45,9 @@ func TestTransactionLeftOpenIsCommittedOrAborted(t *testing.T) {
 			require.Equal(t, c.status, a.intent(step).part("status").text())
 			require.Empty(t, a.get("").rows())
 
-			require.Equal(t, http.StatusConflict, seen.press("happened").status)
-			require.Equal(t, http.StatusConflict, seen.press("did-not-happen").status)
+			for _, action := range []string{"happened", "did-not-happen"} {
+				require.Equal(t, action == c.action, seen.press(action).status == http.StatusOK, "only a repeat is a success")
+			}
 		})
 	}
 }

@@ -73,7 +73,7 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 			return err
 		}
 	}
-	steps, err := stepsOf(ctx, l, r)
+	steps, err := display.Related(ctx, l, r)
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,10 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 
 	err = d.doAsSeen(ctx, l, r)
 	now, readErr := l.Get(context.WithoutCancel(ctx), r.ID)
+	_, _, stored := d.action.Taken(now, actor.ID, display.Position(r))
 	switch {
+	case err == nil && readErr == nil && !stored && (now.Ref() != r.Ref() || now.Flag != r.Flag):
+		return changed(now) // a colleague did the same a moment before, and this note was not stored
 	case errors.Is(err, execlayer.ErrStale) && readErr == nil && now.Ref() != r.Ref():
 		return changed(now)
 	case errors.Is(err, execlayer.ErrForbidden) && len(actor.Roles) == 0 && r.Approval != nil && len(r.Approval.Roles) > 0:
@@ -166,13 +169,10 @@ func (d *deed) preview(s *screen, r ledger.Record, steps []ledger.Record, detail
 	if r.Round > 1 {
 		s.field("Round", fmt.Sprintf("%d; this does not apply to the earlier ones", r.Round))
 	}
-	if display.IsTransaction(r) {
-		s.field("Transaction", r.RequestID)
-	}
 	s.steps(steps)
 	details(s)
 	fmt.Fprintln(s)
-	s.hang("", "", display.Advise(r).Why)
+	s.hang("", "", display.Advise(r, steps...).Why)
 	fmt.Fprintln(s)
 	s.hang("If you go ahead: ", bold, d.action.Consequence(r))
 }
@@ -218,7 +218,7 @@ func (d *deed) conclude(a *app, r ledger.Record) error {
 		case !r.State.Settled() || r.Flag != "" || r.State == ledger.Failed && d.action != display.DidNotHappen:
 			s.hang("", "", advice.Why)
 		}
-		s.field("Remote ID", r.RemoteID)
+		s.field("Remote ID", display.RemoteIDs(r))
 		s.field("Output", display.Clip(display.CompactJSON(r.Output), 300))
 	})
 }

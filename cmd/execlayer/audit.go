@@ -23,7 +23,8 @@ With an ID, list all of that intent's events; without, those of the last 24 hour
 
 ` + momentHelp,
 		Example: `  execlayer audit 3f2a
-  execlayer audit --tool create_refund --since 2h`,
+  execlayer audit --tool create_refund --since 2h
+  execlayer audit --grep 48291 --since 30d    # finds a call that was denied, which has no intent`,
 		Args:              positional,
 		ValidArgsFunction: a.completeID(),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -41,17 +42,21 @@ With an ID, list all of that intent's events; without, those of the last 24 hour
 					q.IntentID, since = r.ID, r.Created.Add(-time.Hour) // hosts' clocks differ
 				}
 				q.After = cmp.Or(q.After, since)
-				return a.audit(ctx, l, q)
+				return a.audit(ctx, l, q, f.grep)
 			})
 		},
 	}
 	f.declareSpan(a, cmd)
+	cmd.Flags().StringVarP(&f.grep, "grep", "g", "", "only with all these `WORDS` in the event's arguments, names or notes")
 	return cmd
 }
 
-func (a *app) audit(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery) error {
+func (a *app) audit(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery, words string) error {
 	s, n := newScreen(a.stdout), 0
 	for e, err := range l.Audit(ctx, q) {
+		if err == nil && display.EventFit(e, words) == display.NoFit {
+			continue
+		}
 		if err == nil && a.json {
 			err = writeJSON(s, e)
 		} else if err == nil {

@@ -23,18 +23,21 @@ import (
 func exportCommand(a *app) *cobra.Command {
 	var f filter
 	var format string
-	var events bool
+	var events, effects bool
 	cmd := &cobra.Command{
 		Use:   "export",
 		Short: "Write records or events as JSON Lines or CSV",
 		Long: `Write every record that matches, oldest first, to standard output. With --audit, write the audit trail instead.
+
+A record describes only its latest round. To add up what happened, give --effects: that writes each round that had
+an effect once, and --since and --until go by when it happened, not by the record's last event.
 
 Secrets stay masked. JSON Lines is exact and has each record's history. CSV is for a spreadsheet: a cell that could
 be taken for a formula starts with an apostrophe.
 
 ` + momentHelp,
 		Example: `  execlayer export --since 30d > intents.jsonl
-  execlayer export --tool create_refund --format csv > refunds.csv
+  execlayer export --effects --tool create_refund --since 2026-03-01 --until 2026-04-01 --format csv > refunds.csv
   execlayer export --audit --since 2026-03-01 --until 2026-04-01 > march.jsonl`,
 		Args: positional,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -56,18 +59,47 @@ be taken for a formula starts with an apostrophe.
 					trail := l.Audit(ctx, ledger.AuditQuery{Tool: q.Tool, After: q.UpdatedAfter, Before: q.UpdatedBefore})
 					return export(a.stdout, format, counted(trail, m), eventColumns)
 				}
-				return export(a.stdout, format, f.search(ctx, l, q, m), recordColumns)
+				matches := f.search(ctx, l, q, effects, m)
+				if effects {
+					return export(a.stdout, format, each(matches, a.effectsOf), effectColumns)
+				}
+				return export(a.stdout, format, each(matches, func(v match) []ledger.Record { return []ledger.Record{v.Record} }), recordColumns)
 			})
 		},
 	}
 	f.declare(a, cmd)
 	cmd.Flags().StringVarP(&format, "format", "f", "jsonl", "the `FORMAT`: jsonl or csv")
 	cmd.Flags().BoolVar(&events, "audit", false, "write the audit trail's events, not records")
+	cmd.Flags().BoolVar(&effects, "effects", false, "write each effect, of any round, not records")
 	suggest(cmd, "format", "jsonl", "csv")
-	for _, flag := range []string{"state", "grep", "conversation", "needs-person"} {
+	for _, flag := range []string{"state", "grep", "conversation", "needs-person", "effects"} {
 		cmd.MarkFlagsMutuallyExclusive("audit", flag)
 	}
 	return cmd
+}
+
+// each yields all that parts makes of each match.
+func each[T any](matches iter.Seq2[match, error], parts func(match) []T) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for v, err := range matches {
+			if err != nil {
+				yield(*new(T), err)
+				return
+			}
+			for _, part := range parts(v) {
+				if !yield(part, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (a *app) effectsOf(v match) []display.Effect {
+	if display.Forgetful(v.Record) {
+		a.remark("%s may have had more effects than its record keeps. Try execlayer show %[1]s.", display.ShortID(v.ID))
+	}
+	return display.Effects(v.rounds)
 }
 
 // column is one cell of a CSV row, with its heading.
@@ -138,6 +170,14 @@ func recordColumns(r ledger.Record) []column {
 		{"told", r.Told}, {"rule", r.Rule}, {"approval_id", approval.ID}, {"approvers", strings.Join(approvers, ", ")},
 		{"model", r.Model}, {"tool_version", r.ToolVersion}, {"policy_version", r.PolicyVersion},
 		{"transaction", r.Transaction}, {"undoes", r.Undoes}, {"erased", strconv.FormatBool(r.Erased)},
+		{"earlier_effects", strconv.Itoa(len(display.Rounds(r)) - 1)},
+	}
+}
+
+func effectColumns(e display.Effect) []column {
+	return []column{
+		{"time", rfc3339(e.Time)}, {"intent_id", e.IntentID}, {"round", strconv.Itoa(e.Round)}, {"tool", e.Tool}, {"state", string(e.State)},
+		{"tenant", e.Tenant}, {"actor", e.Actor}, {"args", display.CompactJSON(e.Args)}, {"remote_id", e.RemoteID}, {"idempotency_key", e.IdempotencyKey},
 	}
 }
 

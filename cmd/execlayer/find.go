@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -13,7 +12,6 @@ import (
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/display"
-	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/ledger"
 )
 
@@ -106,22 +104,4 @@ func (a *app) completeID(actions ...display.Action) cobra.CompletionFunc {
 		}
 		return ids, err
 	})
-}
-
-// stepsOf returns a transaction's steps, each followed by its undo if it has one,
-// less any that have been pruned.
-func stepsOf(ctx context.Context, l *execlayer.Layer, txn ledger.Record) (found []ledger.Record, _ error) {
-	for _, id := range txn.Steps {
-		r, err := l.Get(ctx, id)
-		if err == nil {
-			found = append(found, r)
-			r, err = l.Get(ctx, machine.UndoID(&machine.Record{Record: r}))
-		}
-		if err == nil {
-			found = append(found, r)
-		} else if !errors.Is(err, execlayer.ErrNotFound) {
-			return nil, err
-		}
-	}
-	return found, nil
 }

@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,79 +17,6 @@ import (
 
 const defaultLimit = 100
 
-// filter is the flags that select records.
-type filter struct {
-	states       []string
-	tool         string
-	conversation string
-	grep         string
-	since, until moment
-	needsPerson  bool
-}
-
-func stateNames() []string {
-	var names []string
-	for _, s := range []ledger.State{ledger.Draft, ledger.AwaitingApproval, ledger.Due, ledger.Running,
-		ledger.Succeeded, ledger.Failed, ledger.Unknown, ledger.Rejected, ledger.Undone} {
-		names = append(names, string(s))
-	}
-	return names
-}
-
-func (f *filter) declare(a *app, cmd *cobra.Command) {
-	f.declareSpan(a, cmd)
-	flags := cmd.Flags()
-	flags.StringSliceVarP(&f.states, "state", "s", nil, "only in this `STATE`, such as unknown or failed; may be repeated")
-	flags.StringVarP(&f.grep, "grep", "g", "", "only with all these `WORDS` in the arguments, output, names or notes")
-	flags.StringVar(&f.conversation, "conversation", "", "only of the conversation with this `ID`")
-	flags.BoolVar(&f.needsPerson, "needs-person", false, "only what needs a person")
-	suggest(cmd, "state", stateNames()...)
-}
-
-// declareSpan declares the flags that select events too.
-func (f *filter) declareSpan(a *app, cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.StringVarP(&f.tool, "tool", "t", "", "only of this `TOOL`")
-	flags.Var(&f.since, "since", "only from after this time")
-	flags.Var(&f.until, "until", "only from before this time")
-	_ = cmd.RegisterFlagCompletionFunc("tool", a.completer(recentTools))
-}
-
-func (f *filter) checkSpan() error {
-	if !f.until.IsZero() && !f.since.Before(f.until.Time) {
-		return fail(exitUsage, "--since (%s) is not before --until (%s)", stamp(f.since.Time), stamp(f.until.Time))
-	}
-	return nil
-}
-
-func (f *filter) query() (ledger.Query, error) {
-	q := ledger.Query{Tool: f.tool, Conversation: f.conversation, NeedsPerson: f.needsPerson,
-		UpdatedAfter: f.since.Time, UpdatedBefore: f.until.Time}
-	for _, given := range f.states {
-		name := strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(strings.TrimSpace(given)))
-		if !slices.Contains(stateNames(), name) {
-			return q, fail(exitUsage, "%q is not a state; use %s", given, strings.Join(stateNames(), ", "))
-		}
-		q.States = append(q.States, ledger.State(name))
-	}
-	return q, f.checkSpan()
-}
-
-func (f *filter) auditQuery() (ledger.AuditQuery, error) {
-	return ledger.AuditQuery{Tool: f.tool, After: f.since.Time, Before: f.until.Time}, f.checkSpan()
-}
-
-// search yields the records of q that match --grep, and counts on m all that it reads.
-func (f *filter) search(ctx context.Context, l *execlayer.Layer, q ledger.Query, m *meter) iter.Seq2[ledger.Record, error] {
-	return func(yield func(ledger.Record, error) bool) {
-		for r, err := range counted(l.List(ctx, q), m) {
-			if (err != nil || display.Match(r, f.grep)) && !yield(r, err) {
-				return
-			}
-		}
-	}
-}
-
 func listCommand(a *app) *cobra.Command {
 	var f filter
 	var all, exitStatus bool
@@ -100,12 +27,14 @@ func listCommand(a *app) *cobra.Command {
 		Short:   "List what needs a person, or search every intent",
 		Long: `List what needs a person, oldest first: unknown outcomes, approvals, drafts and other flags.
 
-With --all, --state, --grep or --conversation, look through every intent instead, newest first.
+With --all, --state, --grep or --conversation, look through every intent instead, newest first. Each round that
+had an effect then has a row, and --since and --until go by when it happened. Whole words match first.
 
 ` + momentHelp,
 		Example: `  execlayer list
   execlayer list --grep 48291
   execlayer list --state failed --tool create_refund --since 24h
+  execlayer list --state succeeded --tool create_refund --since 2026-03-01 --until 2026-03-02
   execlayer list --exit-status    # for a monitor: does anything need a person?`,
 		Args: positional,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -131,55 +60,121 @@ With --all, --state, --grep or --conversation, look through every intent instead
 	return cmd
 }
 
+// best returns up to limit matches, whole words first, and whether there are more.
+func best(matches iter.Seq2[match, error], limit int) (found []match, more bool, _ error) {
+	var parts []match
+	for v, err := range matches {
+		switch {
+		case err != nil:
+			return nil, false, err
+		case limit > 0 && v.fit == display.WholeFit && len(found) == limit:
+			return found, true, nil
+		case v.fit == display.WholeFit:
+			found = append(found, v)
+		case limit == 0 || len(parts) <= limit:
+			parts = append(parts, v)
+		}
+	}
+	if found = append(found, parts...); limit > 0 && len(found) > limit {
+		return found[:limit], true, nil
+	}
+	return found, false, nil
+}
+
 func (a *app) list(ctx context.Context, l *execlayer.Layer, f *filter, q ledger.Query, limit int) (int, error) {
 	m := a.startMeter("Searching")
-	found, more, err := collect(f.search(ctx, l, q, m), limit)
+	found, more, err := best(f.search(ctx, l, q, !q.NeedsPerson, m), limit)
 	m.end()
 	if err != nil {
 		return 0, err
 	}
-	pauses, err := l.Pauses(ctx)
-	if err != nil {
-		return 0, err
-	}
-	views := make([]recordView, len(found))
-	for i, r := range found {
-		views[i] = viewOf(r)
+	views, rounds, parts := make([]recordView, len(found)), []display.Round(nil), 0
+	for i, v := range found {
+		related, err := display.Related(ctx, l, v.Record)
+		if err != nil {
+			return 0, err
+		}
+		if views[i] = viewOf(v.Record, related...); v.fit == display.PartFit {
+			parts += len(v.rounds)
+		}
+		slices.Reverse(v.rounds) // newest first, as the records are
+		rounds = append(rounds, v.rounds...)
 	}
 	err = a.result(views, func(s *screen) {
-		if len(found) > 0 {
-			s.records("", found, !q.NeedsPerson)
+		if len(rounds) > 0 {
+			s.records("", rounds, !q.NeedsPerson)
 		}
 	})
+	inbox := q.NeedsPerson && len(f.states) == 0 && f.tool+f.conversation+f.grep+f.since.text+f.until.text == ""
 	switch {
 	case more:
 		a.remark("There are more than these %d. Narrow the list, or raise --limit.", limit)
 	case len(found) > 0, a.json:
-	case q.NeedsPerson && len(f.states) == 0 && f.tool+f.conversation+f.grep+f.since.text+f.until.text == "":
+	case inbox:
 		a.remark("Nothing needs a person.")
 	case q.NeedsPerson:
 		a.remark("Nothing that matches needs a person.")
 	default:
 		a.remark("No intent matches.")
 	}
+	if !a.json && f.grep != "" && !q.NeedsPerson {
+		a.explainSearch(f, len(rounds)-parts, parts)
+	}
+	return len(found), cmp.Or(err, a.remarkOnWaits(ctx, l, inbox && !a.json))
+}
+
+// explainSearch says what a search for words may have got wrong.
+func (a *app) explainSearch(f *filter, whole, parts int) {
+	if parts > 0 {
+		a.remark("The last %s matched only inside longer words, as 49 does in 24900.", plural(parts, "row"))
+	}
+	if whole > 0 {
+		return
+	}
+	if f.erased > 0 {
+		a.remark("Retention has erased the arguments of %s, which only an ID or a remote ID can find.", plural(f.erased, "intent"))
+	}
+	a.remark("A call that was denied or invalid has no intent: look for it with audit --grep WORDS --since 30d. " +
+		"One that was pruned is known only to the service.")
+}
+
+// remarkOnWaits tells of the pauses and, if asked, of work that needs nobody yet but has not been sent.
+func (a *app) remarkOnWaits(ctx context.Context, l *execlayer.Layer, unsent bool) error {
+	if unsent {
+		due, _, err := collect(l.List(ctx, ledger.Query{States: []ledger.State{ledger.Due}}), 0)
+		if err != nil {
+			return err
+		}
+		if due = slices.DeleteFunc(due, ledger.Record.NeedsPerson); len(due) > 0 {
+			a.remark("Waiting for the application to send: %s. See list --state due.", plural(len(due), "intent"))
+		}
+	}
+	pauses, err := l.Pauses(ctx)
 	for _, p := range pauses {
 		a.remark("%s", describePause(p))
 	}
-	return len(found), err
+	return err
 }
 
-// records writes a table of rs, with what each needs and, if asked, its state.
-func (s *screen) records(indent string, rs []ledger.Record, states bool) {
+func latestOf(rs []ledger.Record) (rounds []display.Round) {
+	for _, r := range rs {
+		rounds = append(rounds, display.Latest(r))
+	}
+	return rounds
+}
+
+// records writes a table of rounds: with what each needs and since when or, if asked, its state and its date.
+func (s *screen) records(indent string, rounds []display.Round, states bool) {
 	now := time.Now()
 	rows := [][]cell{headers("ID", "NEEDS", "TOOL", "FOR", "UPDATED", "ARGUMENTS")}
 	if states {
-		rows[0][1].text = "STATE"
+		rows[0][1].text, rows[0][4].text = "STATE", "WHEN (UTC)"
 	}
-	for _, r := range rs {
-		advice := display.Advise(r)
-		standing := advice.Need
+	for _, round := range rounds {
+		r := round.Record
+		standing, when := display.Advise(r).Need, display.Ago(r.Updated, now)
 		if states {
-			standing = stateAndFlag(r)
+			standing, when = stateAndFlag(r), round.When.UTC().Format("2006-01-02 15:04")
 		}
 		what := display.Brief(r.Args, max(s.width, 100))
 		switch {
@@ -187,9 +182,11 @@ func (s *screen) records(indent string, rs []ledger.Record, states bool) {
 			what = "(erased)"
 		case display.IsTransaction(r):
 			what = display.Clip(display.Line(r.RequestID), 60) + ", " + plural(len(r.Steps), "step")
+		case round.Earlier:
+			what = fmt.Sprintf("(round %d) %s", r.Round, what)
 		}
-		rows = append(rows, []cell{{display.ShortID(r.ID), bold}, {standing, toned(advice.Tone)},
-			{display.Clip(display.Line(r.Tool), 32), ""}, {display.Clip(nameOf(r.Actor), 24), ""}, {display.Ago(r.Updated, now), faint}, {what, ""}})
+		rows = append(rows, []cell{{display.ShortID(r.ID), bold}, {standing, toned(display.RecordTone(r))},
+			{display.Clip(display.Line(r.Tool), 32), ""}, {display.Clip(nameOf(r.Actor), 24), ""}, {when, faint}, {what, ""}})
 	}
 	if s.width > 0 && s.width < roomy {
 		for i, row := range rows {
@@ -202,7 +199,7 @@ func (s *screen) records(indent string, rs []ledger.Record, states bool) {
 // stateAndFlag returns "failed", or "succeeded, contradicted".
 func stateAndFlag(r ledger.Record) string {
 	if r.Flag == "" || r.Flag == ledger.FlagUnknown {
-		return display.Words(r.State)
+		return display.State(r)
 	}
 	return display.Words(r.State) + ", " + display.Words(r.Flag)
 }

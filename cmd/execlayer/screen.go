@@ -19,7 +19,7 @@ import (
 )
 
 // screen lays text out for one stream. It trusts what it is given: pass whatever
-// came from the ledger through package story first. Errors wait for Flush.
+// came from the ledger through package display first. Errors wait for Flush.
 type screen struct {
 	*bufio.Writer
 	width int // zero: not a terminal, so nothing is wrapped or cut
@@ -84,13 +84,21 @@ func (s *screen) block(text string) {
 }
 
 // hang writes lead and then text, wrapped so that no line starts left of lead's
-// end. Long text can thus never pass for a line of the command's own.
+// end. Long text can thus never pass for a line of the command's own. For that
+// reason too, what follows a line break in text is marked with a bar.
 func (s *screen) hang(lead string, st style, text string) {
+	const bar = "│ "
 	indent := uniseg.StringWidth(lead)
-	lead = s.paint(faint, lead)
-	for _, line := range wrap(text, min(s.width, maxProse)-indent) {
-		fmt.Fprintln(s, lead+s.paint(st, line))
-		lead = strings.Repeat(" ", indent)
+	lead, under := s.paint(faint, lead), strings.Repeat(" ", indent)
+	for paragraph := range strings.SplitSeq(text, "\n") {
+		for _, line := range wrap(paragraph, min(s.width, maxProse)-indent) {
+			fmt.Fprintln(s, lead+s.paint(st, line))
+			lead = under
+		}
+		if !strings.HasSuffix(under, bar) {
+			under, indent = under+bar, indent+uniseg.StringWidth(bar)
+		}
+		lead = under
 	}
 }
 
@@ -165,7 +173,7 @@ func (s *screen) table(indent string, rows [][]cell) {
 }
 
 // stamp spells a time as the command always does: in UTC, as services' logs are.
-func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+func stamp(t time.Time) string { return display.Stamp(t) }
 
 // plural returns "1 intent" or "2 intents".
 func plural(n int, noun string) string {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -21,10 +22,11 @@ type recordView struct {
 	Ref ledger.Ref `json:"ref"`
 	display.Advice
 	Actions []display.Action `json:"actions,omitempty"`
+	Effects []display.Effect `json:"effects,omitempty"` // of every round
 }
 
-func viewOf(r ledger.Record) recordView {
-	return recordView{r, r.Ref(), display.Advise(r), display.Actions(r)}
+func viewOf(r ledger.Record, related ...ledger.Record) recordView {
+	return recordView{r, r.Ref(), display.Advise(r, related...), display.Actions(r), display.Effects(display.Rounds(r))}
 }
 
 func showCommand(a *app) *cobra.Command {
@@ -46,31 +48,38 @@ ID is an intent's ID, a unique start of one, or an idempotency key from the serv
 				if err != nil {
 					return err
 				}
-				steps, err := stepsOf(ctx, l, r)
+				related, err := display.Related(ctx, l, r)
 				if err != nil {
 					return err
 				}
+				whole, err := display.Restore(ctx, l, r)
+				if err != nil {
+					return err
+				}
+				view := viewOf(whole, related...)
+				view.Record = r
 				if mayBeNumber(args[0]) && !a.json {
 					defer a.remark("This is the intent whose ID starts with %s. To search for that number, use list --grep.", args[0])
 				}
-				return a.result(viewOf(r), func(s *screen) { s.tell(r, steps) })
+				return a.result(view, func(s *screen) { s.tell(view, display.Rounds(whole), related) })
 			})
 		},
 	}
 }
 
 // tell ends with what to do, which is then what a long story leaves on the screen.
-func (s *screen) tell(r ledger.Record, steps []ledger.Record) {
+func (s *screen) tell(v recordView, rounds []display.Round, related []ledger.Record) {
+	r, advice := v.Record, v.Advice
 	s.title(r)
 	fmt.Fprintln(s)
 	s.requester(r)
 	s.evidence(r)
 	s.payload("Arguments", r.Args)
 	s.payload("Output", r.Output)
-	s.steps(steps)
+	s.steps(related)
+	s.effects(rounds)
 	s.history(r)
 
-	advice := display.Advise(r)
 	fmt.Fprintln(s)
 	s.hang("", toned(advice.Tone), advice.Why)
 	if r.Erased {
@@ -93,12 +102,33 @@ func (s *screen) tell(r ledger.Record, steps []ledger.Record) {
 func (s *screen) steps(steps []ledger.Record) {
 	if len(steps) > 0 {
 		s.heading("Steps")
-		s.records("  ", steps, true)
+		s.records("  ", latestOf(steps), true)
+	}
+}
+
+// effects lists every round that had an effect, if any but the latest did.
+func (s *screen) effects(rounds []display.Round) {
+	if len(rounds) == 1 {
+		return
+	}
+	s.heading("Effects")
+	for _, r := range rounds {
+		if r.Effect {
+			s.hang(fmt.Sprintf("  Round %d  ", r.Round), toned(display.StateTone(r.State)), fmt.Sprintf("%s, %s, remote ID %s, key %s: %s", stamp(r.When),
+				display.Words(r.State), cmp.Or(display.RemoteIDs(r.Record), "not recorded"), display.Line(r.IdempotencyKey), cmp.Or(display.Brief(r.Args, 300), "arguments not kept")))
+		}
 	}
 }
 
 func (s *screen) title(r ledger.Record) {
-	fmt.Fprintf(s, "%s  %s  %s\n", s.paint(bold, display.Line(r.Tool)), s.paint(toned(display.Advise(r).Tone), stateAndFlag(r)), r.ID)
+	name, state := display.Line(r.Tool), s.paint(toned(display.RecordTone(r)), stateAndFlag(r))
+	if display.IsTransaction(r) {
+		name += " " + display.Clip(display.Line(r.RequestID), 60)
+	}
+	if earlier := len(display.Rounds(r)) - 1; earlier > 0 {
+		state = s.paint(toned(display.Good), plural(earlier, "earlier effect")) + ", then " + state
+	}
+	fmt.Fprintf(s, "%s  %s  %s\n", s.paint(bold, name), state, r.ID)
 }
 
 // field writes a named value, unless it is empty.
@@ -119,7 +149,9 @@ func withRoles(a execlayer.Actor) string {
 func (s *screen) requester(r ledger.Record) {
 	s.field("Requester", withRoles(r.Actor))
 	s.field("Created", stamp(r.Created)+", "+display.Ago(r.Created, time.Now()))
-	s.field("Request text", r.RequestText)
+	if r.RequestText != "" {
+		s.hang(fmt.Sprintf("  %-14s", "Request text"), "", display.Text(r.RequestText))
+	}
 	s.field("Rule", r.Rule)
 }
 
@@ -137,7 +169,7 @@ func (s *screen) evidence(r ledger.Record) {
 		s.field("Attempts", fmt.Sprintf("%d, in round %d", r.Attempts, r.Round))
 		s.field("Key", r.IdempotencyKey)
 	}
-	s.field("Remote ID", r.RemoteID)
+	s.field("Remote ID", display.RemoteIDs(r))
 	s.field("Caller told", display.Words(r.Told))
 	s.field("Request", r.RequestID)
 	s.field("Conversation", r.Conversation)
@@ -166,9 +198,6 @@ func (s *screen) payload(title string, doc []byte) {
 	}
 }
 
-// historyHead is how many events a History keeps before those that it omits.
-const historyHead = 16
-
 func (s *screen) history(r ledger.Record) {
 	const clock, gap = "  15:04:05  ", "            "
 	var day string
@@ -177,7 +206,7 @@ func (s *screen) history(r ledger.Record) {
 		if i == 0 {
 			s.heading("History (UTC)")
 		}
-		if i == historyHead && r.Omitted > 0 {
+		if i == display.HistoryHead && r.Omitted > 0 {
 			s.hang(gap, faint, fmt.Sprintf("… %s: execlayer audit %s", plural(r.Omitted, "more event"), display.ShortID(r.ID)))
 		}
 		if d := e.Time.UTC().Format(time.DateOnly); d != day {

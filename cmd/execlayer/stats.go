@@ -111,6 +111,9 @@ func (st statistics) draw(s *screen) {
 		{{"Calls refused", faint}, {text: strconv.Itoa(st.Total.Refused)}},
 		{{"Needs a person now", faint}, {text: strings.Join(needs, ", ")}},
 	})
+	if warning := st.Warning(); warning != "" {
+		s.hang("", toned(display.Doubt), warning)
+	}
 	for _, p := range st.Pauses {
 		s.hang("", toned(display.Doubt), describePause(p))
 	}

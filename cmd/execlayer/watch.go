@@ -76,7 +76,7 @@ type notice struct {
 // maxNoticeArgs keeps a notice near the 20 kB that Standard Webhooks recommends.
 const maxNoticeArgs = 16 << 10
 
-func noticeOf(r ledger.Record) notice {
+func noticeOf(r ledger.Record, related ...ledger.Record) notice {
 	n := notice{Type: "intent.needs_person", Timestamp: r.Created}
 	for _, e := range r.History {
 		switch e.Kind {
@@ -86,7 +86,7 @@ func noticeOf(r ledger.Record) notice {
 		}
 	}
 	d := &n.Data
-	d.ID, d.Ref, d.Tool, d.State, d.Flag, d.Actor, d.Advice = r.ID, r.Ref(), r.Tool, r.State, r.Flag, r.Actor, display.Advise(r)
+	d.ID, d.Ref, d.Tool, d.State, d.Flag, d.Actor, d.Advice = r.ID, r.Ref(), r.Tool, r.State, r.Flag, r.Actor, display.Advise(r, related...)
 	if len(r.Args) <= maxNoticeArgs {
 		d.Args = r.Args
 	}
@@ -143,7 +143,11 @@ func (w *watcher) look(ctx context.Context, l *execlayer.Layer) (notices []notic
 		if err != nil {
 			return nil, err
 		}
-		notices = append(notices, noticeOf(r))
+		related, err := display.Related(ctx, l, r)
+		if err != nil {
+			return nil, err
+		}
+		notices = append(notices, noticeOf(r, related...))
 	}
 	return notices, nil
 }

@@ -18,36 +18,60 @@ function load(address) {
   });
 }
 
+// The page as it was last served, before the person opened or typed anything.
+let served = byID("main").cloneNode(true);
+
 // A page is never replaced under a person who is deciding or has typed: they
 // could approve what they had not read, or lose their words.
-function held(main, next) {
-  return "deciding" in main.dataset || "refused" in main.dataset ||
-    "ref" in main.dataset && "deciding" in next.dataset || // one button would take another's place
-    [...main.querySelectorAll("textarea")].some((field) => field.value || field === document.activeElement);
+function held(main) {
+  return "deciding" in main.dataset || byID("fold")?.open || [...main.querySelectorAll("form textarea")].some(written);
 }
 
-function update(main, page) {
-  const next = page.getElementById("main");
-  if (held(main, next)) {
-    byID("changed").hidden = next.dataset.ref === main.dataset.ref;
-    main.dataset.poll = next.dataset.poll;
-    if (!byID("changed").hidden) delete main.dataset.poll;
-  } else if (!next.isEqualNode(main) && getSelection().isCollapsed) {
-    const focused = document.activeElement.id;
-    document.title = page.title;
-    main.replaceWith(next);
-    if (focused) byID(focused)?.focus({ preventScroll: true });
+// While the decision is the same, only the parts round the form are replaced.
+function update(page) {
+  const main = byID("main"), next = page.getElementById("main");
+  const parts = (root) => [...root.querySelectorAll("[data-part]")];
+  const same = next.dataset.decision === main.dataset.decision;
+  const stale = parts(next).map((part, i) => !same || !part.isEqualNode(parts(served)[i]));
+  if (!same && held(main)) {
+    byID("changed").hidden = false;
+    delete main.dataset.poll;
+    return;
   }
+  if (parts(main).some((part, i) => stale[i] && selected(part))) {
+    byID("behind").hidden = false;
+    return;
+  }
+  const focused = document.activeElement.id, buttons = main.querySelector(".choices"), top = buttons?.getBoundingClientRect().top;
+  served = next.cloneNode(true);
+  document.title = page.title;
+  if (same) {
+    const fresh = parts(next);
+    parts(main).forEach((part, i) => stale[i] && part.replaceWith(fresh[i]));
+    main.dataset.poll = next.dataset.poll;
+    if (buttons && buttons.getBoundingClientRect().top !== top) buttons.replaceWith(buttons.cloneNode(true)); // which arms them anew
+  } else {
+    if (!byID("typed").hidden) next.querySelector("#typed").replaceWith(byID("typed"));
+    main.replaceWith(next);
+    restore();
+  }
+  if (focused) byID(focused)?.focus({ preventScroll: true });
+}
+
+function selected(part) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(part);
 }
 
 async function poll() {
-  const main = byID("main");
-  if (!main.dataset.poll) return;
-  const { status, response } = await load(main.dataset.poll);
+  const address = byID("main").dataset.poll;
+  if (!address) return;
+  const { status, response } = await load(address);
   // After a redirect to a sign-in page the status is 200 too.
   const news = status === 200 && response?.getElementById("main")?.dataset.poll;
   byID("offline").hidden = Boolean(news) || status === 204;
-  if (news) update(main, response);
+  byID("behind").hidden = true;
+  if (news) update(response);
   timer = setTimeout(wake, document.hidden ? 15 * pollEvery : pollEvery);
 }
 
@@ -62,19 +86,55 @@ document.addEventListener("visibilitychange", () => {
   if (!document.hidden && timer !== undefined) wake();
 });
 
-// A second click would be told "this has changed" about the first.
+// What was typed stays in this tab until the history shows that it was stored. A
+// post can be lost where the console never sees it: to a sign-in page, or to the network.
+const written = (field) => field.name === "args" ? field.value !== field.defaultValue || "edited" in field.dataset : field.value !== "";
+
+function keep(form) {
+  const fields = [...form.querySelectorAll("textarea")].filter(written).map((field) => [field.name, field.value]);
+  try {
+    sessionStorage.setItem("execlayer:" + byID("main").dataset.owner, JSON.stringify({ at: Number(form.elements.at.value), fields }));
+  } catch { /* with storage full or turned off, the console's own copy has to do */ }
+}
+
+function restore() {
+  const { owner, stored, checking } = byID("main").dataset;
+  if (!owner || checking !== undefined) return;
+  let kept;
+  try {
+    kept = JSON.parse(sessionStorage.getItem("execlayer:" + owner));
+    sessionStorage.removeItem("execlayer:" + owner);
+  } catch { return; }
+  if (!kept || kept.at < Number(stored) && !byID("problem")) return;
+  for (const [name, text] of kept.fields) {
+    const field = byID("act")?.elements[name] ?? document.querySelector(`#typed [data-for=${name}]`);
+    field.value = text;
+    for (let box = field; box; box = box.parentElement) {
+      box.hidden = false;
+      if (box.matches("details")) box.open = true;
+    }
+  }
+}
+
+restore();
+// A page that answers a post would send it again when reloaded.
+if ("posted" in byID("main").dataset) history.replaceState(null, "", byID("back")?.href ?? location.href);
+
+// While one post is on its way, another would only race it.
 let sentAt = -Infinity;
 document.addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
-  if (event.timeStamp - sentAt < 1000) event.preventDefault();
-  else sentAt = event.timeStamp;
+  if (event.timeStamp - sentAt < 5000) return event.preventDefault();
+  sentAt = event.timeStamp;
+  keep(event.target);
 });
+addEventListener("pageshow", () => { sentAt = -Infinity; });
 
 // No key changes anything: an action always takes its own button.
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") return document.activeElement.blur();
   if (typing(event.target) || event.ctrlKey || event.metaKey || event.altKey) return;
-  const rows = [...document.querySelectorAll("a.row")];
+  const rows = [...document.querySelectorAll("a.row[href]")];
   const at = rows.indexOf(document.activeElement);
   switch (event.key) {
     case "/": byID("q")?.focus(); break;

@@ -1,8 +1,11 @@
 package display
 
 import (
+	"iter"
 	"slices"
+	"strings"
 
+	"example.com/execlayer"
 	"example.com/execlayer/ledger"
 )
 
@@ -60,6 +63,89 @@ func (a Action) Applies(r ledger.Record) bool {
 		return r.State == ledger.Running || r.State == ledger.Due && !IsTransaction(r)
 	}
 	return false
+}
+
+// actionOf returns the action that e records, if any.
+func actionOf(e ledger.Event) Action {
+	switch e.Kind {
+	case ledger.EventApproved:
+		return Approve
+	case ledger.EventRejected:
+		return Reject
+	case ledger.EventSubmitted:
+		return Submit
+	case ledger.EventFlagCleared:
+		return Clear
+	case ledger.EventMarkedSucceeded:
+		return Happened
+	case ledger.EventMarkedFailed:
+		return DidNotHappen
+	case ledger.EventCommitted, ledger.EventAborted:
+		if e.Actor == "" { // the application decided it
+			return ""
+		} else if e.Kind == ledger.EventAborted {
+			return DidNotHappen
+		}
+		return Happened
+	default:
+		return ""
+	}
+}
+
+// Position is a count of r's events such that any action taken from now on comes at
+// or after it. A last flag is left out: it may be only how the record reads now,
+// and is never stored if the action removes its cause.
+func Position(r ledger.Record) int {
+	n := len(r.History)
+	if n > 0 && r.History[n-1].Kind == ledger.EventFlagged {
+		n--
+	}
+	return n + r.Omitted
+}
+
+// Since yields r's events from a [Position] on, each with its own.
+func Since(r ledger.Record, from int) iter.Seq2[int, ledger.Event] {
+	return func(yield func(int, ledger.Event) bool) {
+		for i, e := range r.History {
+			if i >= HistoryHead {
+				i += r.Omitted
+			}
+			if i >= from && !yield(i, e) {
+				return
+			}
+		}
+	}
+}
+
+// Taken returns the event in which actor did a to r at or after a [Position], and
+// that event's own position. The layer returns nil for an action that had nothing
+// left to change, so only this shows that a person's word and note were stored.
+func (a Action) Taken(r ledger.Record, actor string, from int) (at int, e ledger.Event, ok bool) {
+	for at, e := range Since(r, from) {
+		if e.Actor == actor && a != "" && actionOf(e) == a {
+			return at, e, true
+		}
+	}
+	return 0, ledger.Event{}, false
+}
+
+// Obstacle says why the layer would refuse a to actor, as far as r shows.
+func (a Action) Obstacle(r ledger.Record, actor execlayer.Actor) string {
+	if a != Approve || r.Approval == nil {
+		return ""
+	}
+	asked := func(e ledger.Event) bool {
+		return e.Kind == ledger.EventRequested && e.Round == r.Round && e.Actor == actor.ID
+	}
+	switch roles := r.Approval.Roles; {
+	case actor.ID == r.Actor.ID || slices.ContainsFunc(r.History, asked):
+		return "You asked for this, so someone else has to approve it."
+	case len(roles) > 0 && !slices.ContainsFunc(actor.Roles, func(role string) bool { return slices.Contains(roles, role) }):
+		return Line("You cannot approve this: it needs the role " + strings.Join(roles, " or ") + ".")
+	case slices.ContainsFunc(r.Approval.Approvers, func(v ledger.Approver) bool { return v.Actor.ID == actor.ID }):
+		return "You have approved it already. It needs someone else as well."
+	}
+	return ""
 }
 
 // Label names a, as done to r, for a button.

@@ -30,6 +30,20 @@ func TestInvisibleCharactersAreSpeltOut(t *testing.T) {
 	require.Equal(t, everyday, display.Line(everyday))
 }
 
+func TestJoinersAreKeptOnlyWhereTheyAreSeen(t *testing.T) {
+	t.Parallel()
+	const scotland = "🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
+	for _, typed := range []string{"👩\u200d💻", "👩🏽\u200d🚀", "❤\ufe0f\u200d🔥", "🙂\u200d↔\ufe0f", "می\u200cخواهم", "ශ්\u200dරී", "☺\ufe0e", scotland} {
+		require.Equal(t, typed, display.Line(typed))
+	}
+	for typed, want := range map[string]string{
+		"ad\u200dmin": `ad\u200dmin`, "48\u200c291": `48\u200c291`, "۴۸\u200c۲": `۴۸\u200c۲`, "👩\u200dx": `👩\u200dx`,
+		"می\u200c\u200d\u200cخ": "می\u200c" + `\u200d\u200cخ`, "🏴\U000e0041\U000e007f": `🏴\udb40\udc41\udb40\udc7f`,
+	} {
+		require.Equal(t, want, display.Line(typed))
+	}
+}
+
 func TestJSONKeepsOrderAndDigits(t *testing.T) {
 	t.Parallel()
 	raw := json.RawMessage(`{"z":9007199254740993,"a":249.00,"s":"R\u0026D` + "\u202e" + `"}`)
@@ -49,7 +63,10 @@ func FuzzDisplayedJSONMeansTheSame(f *testing.F) {
 		raw, err := json.Marshal(map[string]string{s: s})
 		require.NoError(t, err)
 		require.JSONEq(t, string(raw), display.JSON(raw))
-		require.NotRegexp(t, `[\p{Cc}\p{Cf}]`, display.CompactJSON(raw)+display.Line(s)+display.Brief(raw, 40))
+		for _, shown := range []string{display.CompactJSON(raw), display.Line(s), display.Brief(raw, 40)} {
+			shown = regexp.MustCompile(`[^\p{Cf}\x00-\xff][\x{200c}\x{200d}]|\x{1f3f4}\p{Cf}{6}`).ReplaceAllString(shown, "") // spelling, and flags
+			require.NotRegexp(t, `[\p{Cc}\p{Cf}]`, shown)
+		}
 	})
 }
 
@@ -69,6 +86,9 @@ func TestEveryKindOfEventHasASafeSentence(t *testing.T) {
 	for _, kind := range constants(t, "event.go", "EventKind") {
 		e := ledger.Event{Kind: ledger.EventKind(kind), Actor: hostile, Tool: hostile, Rule: hostile, Status: hostile, Detail: hostile}
 		require.NotEqual(t, display.Words(kind), display.Headline(e))
+		if display.ByPerson(e) {
+			e.Detail = strings.TrimSpace(hostile) // a note keeps its lines
+		}
 		require.NotRegexp(t, `[\p{Cc}\p{Cf}]`, display.Sentence(e))
 	}
 	require.Equal(t, "from later.", display.Sentence(ledger.Event{Kind: "from_later"}))
@@ -96,6 +116,11 @@ func TestASearchFindsWordsButNotPiecesOfIDs(t *testing.T) {
 		"": true, "48291": true, " r&d  MÜLLER ": true, "7731 refund": true, "3F2A1B9C": true, "48291 wire": false, "0042": false, ".*": false,
 	} {
 		require.Equal(t, want, display.Match(r, query), query)
+	}
+	for query, want := range map[string]display.Fit{
+		"#48291": display.WholeFit, `("48291"),`: display.WholeFit, "8291": display.PartFit, "48291 773": display.PartFit, "#": display.NoFit,
+	} {
+		require.Equal(t, want, display.RecordFit(r, query), query)
 	}
 }
 

@@ -69,8 +69,17 @@ func Detail(e ledger.Event) string {
 	if e.Kind == ledger.EventApprovalRequested || e.Kind == ledger.EventFlagged {
 		return "" // an ID, and what the headline says
 	}
+	if ByPerson(e) {
+		return Text(e.Detail) // a note keeps its lines. An error, which can quote a model, does not
+	}
+	if e.Kind == ledger.EventSuperseded && e.Detail != "" && hadEffect(e.State) {
+		return "its remote ID was " + Line(e.Detail)
+	}
 	return Line(e.Detail)
 }
+
+// ByPerson reports whether e records an [Action].
+func ByPerson(e ledger.Event) bool { return actionOf(e) != "" }
 
 // Headline says what happened, without its detail or a full stop.
 func Headline(e ledger.Event) string {
@@ -106,6 +115,9 @@ func ofCall(e ledger.Event) string {
 	case ledger.EventTold:
 		return fmt.Sprintf("%s was told %q", who(e), Words(e.Status))
 	case ledger.EventSuperseded:
+		if hadEffect(e.State) {
+			return fmt.Sprintf("Round %d had its effect, and a new request began another", e.Round)
+		}
 		return fmt.Sprintf("Round %d was replaced", e.Round)
 	case ledger.EventPostponed:
 		return "It was put off"

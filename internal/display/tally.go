@@ -2,7 +2,9 @@ package display
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
+	"slices"
 	"strings"
 	"time"
 
@@ -48,6 +50,10 @@ type Tally struct {
 	Total   Counts             `json:"total"`
 	Tools   map[string]*Counts `json:"tools"` // the names are not yet safe to display
 	Buckets []Bucket           `json:"buckets"`
+
+	// TrailFrom is set if the audit trail lacks events of the span, as when its
+	// retention is shorter. The counts then cover only what came from this time on.
+	TrailFrom time.Time `json:"trail_from,omitzero"`
 }
 
 // maxBuckets bounds a Tally's Buckets.
@@ -58,13 +64,71 @@ const maxBuckets = 48
 // Transactions and undos are left out, since their steps are counted.
 func Count(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery) (*Tally, error) {
 	c := counter{Tally: newTally(q.After, q.Before), seed: maphash.MakeSeed(), rounds: map[uint64]outcome{}}
+	c.before = func(e ledger.Event) (ledger.State, error) { return stateBefore(ctx, l, e, q.After) }
+	first := q.Before
 	for e, err := range l.Audit(ctx, q) {
+		if err == nil {
+			err = c.add(e)
+		}
 		if err != nil {
 			return nil, err
 		}
-		c.add(e)
+		if e.Time.Before(first) {
+			first = e.Time
+		}
 	}
-	return c.Tally, nil
+	trimmed, err := trimmedBefore(ctx, l, q, first)
+	if trimmed {
+		c.TrailFrom = first
+	}
+	return c.Tally, err
+}
+
+// trimmedBefore reports whether some record changed in q's span before first,
+// which is the earliest event that the trail has there.
+func trimmedBefore(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery, first time.Time) (bool, error) {
+	const unflushed = 5 * time.Second // events take a moment to reach the trail
+	end := first.Add(-unflushed)
+	if !end.After(q.After) {
+		return false, nil
+	}
+	for r, err := range l.List(ctx, ledger.Query{Tool: q.Tool, UpdatedAfter: q.After, UpdatedBefore: end}) {
+		if err != nil {
+			return false, err
+		}
+		// What time alone does to a record is seen before any worker has stored it.
+		byTime := []ledger.EventKind{ledger.EventExpired, ledger.EventLapsed, ledger.EventFlagged}
+		if len(r.History) == 0 || !slices.Contains(byTime, r.History[len(r.History)-1].Kind) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// stateBefore returns where e's round stood at t, as far as its record remembers.
+func stateBefore(ctx context.Context, l *execlayer.Layer, e ledger.Event, t time.Time) (state ledger.State, _ error) {
+	r, err := l.Get(ctx, e.IntentID)
+	if errors.Is(err, execlayer.ErrNotFound) {
+		return "", nil
+	}
+	for _, old := range r.History {
+		if s := reached(old); s != "" && old.Round == e.Round && !old.Time.After(t) {
+			state = s
+		}
+	}
+	return state, err
+}
+
+// reached returns the state in which e left its round, or nothing if e is not about that.
+func reached(e ledger.Event) ledger.State {
+	switch {
+	case isSuccess(e.Kind):
+		return ledger.Succeeded // State may be a later round's
+	case e.IntentID == "", slices.Contains([]ledger.EventKind{ledger.EventCalled, ledger.EventTold, ledger.EventNotified,
+		ledger.EventFlagged, ledger.EventFlagCleared, ledger.EventSuperseded}, e.Kind):
+		return ""
+	}
+	return e.State
 }
 
 func newTally(from, to time.Time) *Tally {
@@ -90,17 +154,21 @@ type counter struct {
 	*Tally
 	seed   maphash.Seed
 	rounds map[uint64]outcome // by a hash of ID and round, which keeps a million of them small
+	before func(ledger.Event) (ledger.State, error)
 }
 
 // outcome is where a round is counted.
 type outcome struct {
 	state  ledger.State
-	bucket int
+	bucket int // or uncounted
 }
 
-func (c *counter) add(e ledger.Event) {
+// uncounted is the bucket of an outcome that was reached before the span.
+const uncounted = -1
+
+func (c *counter) add(e ledger.Event) error {
 	if strings.HasPrefix(e.Tool, "@") || len(c.Buckets) == 0 {
-		return
+		return nil
 	}
 	bucket := min(max(0, int(e.Time.Sub(c.Buckets[0].Start)/c.Step)), len(c.Buckets)-1)
 	switch e.Kind {
@@ -108,27 +176,35 @@ func (c *counter) add(e ledger.Event) {
 		c.change(e.Tool, bucket, func(n *Counts) { n.addCall(e) })
 	case ledger.EventFound:
 		c.change(e.Tool, bucket, func(n *Counts) { n.Found++ })
-		c.reach(e, outcome{ledger.Succeeded, bucket})
-	case ledger.EventSucceeded, ledger.EventMarkedSucceeded:
-		c.reach(e, outcome{ledger.Succeeded, bucket}) // State may be a later round's
-	case ledger.EventTold, ledger.EventNotified, ledger.EventFlagged, ledger.EventFlagCleared, ledger.EventSuperseded:
 	default:
-		if e.IntentID != "" {
-			c.reach(e, outcome{e.State, bucket})
-		}
 	}
+	if state := reached(e); state != "" {
+		return c.reach(e, outcome{state, bucket})
+	}
+	return nil
 }
 
 // reach moves e's round from wherever it was counted to its new outcome.
-func (c *counter) reach(e ledger.Event, now outcome) {
+func (c *counter) reach(e ledger.Event, now outcome) (err error) {
 	key := maphash.String(c.seed, e.IntentID) + uint64(e.Round)
-	was := c.rounds[key]
-	if was.state == now.state {
-		return
+	was, seen := c.rounds[key]
+	if !seen && e.Kind != ledger.EventRequested {
+		// The round began before the span, and may have ended there too. A webhook
+		// that adds an output to last month's success is no success of today.
+		was.bucket = uncounted
+		if was.state, err = c.before(e); err != nil {
+			return err
+		}
+	}
+	if c.rounds[key] = was; was.state == now.state {
+		return nil
 	}
 	c.rounds[key] = now
-	c.change(e.Tool, was.bucket, func(n *Counts) { n.addOutcome(was.state, -1) })
+	if was.bucket != uncounted {
+		c.change(e.Tool, was.bucket, func(n *Counts) { n.addOutcome(was.state, -1) })
+	}
 	c.change(e.Tool, now.bucket, func(n *Counts) { n.addOutcome(now.state, 1) })
+	return nil
 }
 
 func (c *counter) change(tool string, bucket int, f func(*Counts)) {
@@ -168,4 +244,13 @@ func (c *Counts) addOutcome(s ledger.State, n int) {
 		c.Undone += n
 	default:
 	}
+}
+
+// Warning says what the counts lack, if anything.
+func (t *Tally) Warning() string {
+	if t.TrailFrom.IsZero() {
+		return ""
+	}
+	return "These counts are too low. The audit trail has nothing of this span before " + Stamp(t.TrailFrom) +
+		", though intents changed then. It is kept for the application's AuditRetention."
 }

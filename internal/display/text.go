@@ -11,21 +11,11 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"example.com/execlayer/internal/canon"
 	"example.com/execlayer/internal/params"
 )
-
-// Line returns s as one line in which every character can be seen. Control
-// characters, direction overrides and whatever else is invisible are spelt as
-// escapes, such as \u202e, so that a terminal or a browser does not obey them.
-func Line(s string) string { return escape(s, "") }
-
-// Text is [Line] for prose: it keeps line breaks.
-func Text(s string) string { return escape(strings.ReplaceAll(s, "\r\n", "\n"), "\n") }
 
 // JSON returns raw indented, with its members' order and its digits as they
 // stand. Invisible characters are JSON escapes, so it means what raw means.
@@ -101,6 +91,21 @@ func Ago(t, now time.Time) string {
 	return fmt.Sprintf(format, d/(24*time.Hour), "d")
 }
 
+// Stamp spells a time in UTC, as a service's logs do.
+func Stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// SameJSON reports whether a and b mean the same, whatever their spacing and order.
+func SameJSON(a, b json.RawMessage) bool {
+	x, errX := parse(a)
+	y, errY := parse(b)
+	if errX != nil || errY != nil {
+		return false
+	}
+	x.Normalize()
+	y.Normalize()
+	return bytes.Equal(x.Append(nil), y.Append(nil))
+}
+
 // parse bounds the depth too, since indenting costs its square.
 func parse(raw json.RawMessage) (canon.Value, error) {
 	return canon.Parse(raw, canon.Limits{Bytes: params.MaxOutput, Depth: params.MaxDepth, Values: params.MaxValues})
@@ -113,37 +118,4 @@ func plain(raw json.RawMessage) (doc []byte, ok bool) {
 		return raw, false
 	}
 	return v.Append(nil), true
-}
-
-func escape(s, keep string) string {
-	var b strings.Builder
-	b.Grow(len(s))
-	for len(s) > 0 {
-		r, size := utf8.DecodeRuneInString(s)
-		switch {
-		case r == utf8.RuneError && size == 1:
-			fmt.Fprintf(&b, `\x%02x`, s[0])
-		case visible(r) || strings.ContainsRune(keep, r):
-			b.WriteRune(r)
-		case r == '\n':
-			b.WriteString(`\n`)
-		case r == '\t':
-			b.WriteString(`\t`)
-		default:
-			for _, unit := range utf16.AppendRune(nil, r) {
-				fmt.Fprintf(&b, `\u%04x`, unit)
-			}
-		}
-		s = s[size:]
-	}
-	return b.String()
-}
-
-func visible(r rune) bool {
-	const emojiStyle = '\ufe0f' // part of many everyday emoji
-	if r < utf8.RuneSelf {
-		return ' ' <= r && r <= '~'
-	}
-	return r == emojiStyle || unicode.IsGraphic(r) &&
-		!unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
 }
