@@ -241,3 +241,36 @@ func TestLinkCannotFakeAConfirmation(t *testing.T) {
 	a := newApp(t)
 	require.NotContains(t, a.intent(a.fill("approved", 1)[0]+"&done=approve").text(), "Recorded")
 }
+
+func TestSearchThatStopsAmongRecordsOfOneInstantSkipsNone(t *testing.T) {
+	a := newApp(t)
+	var want []string
+	for i := range 25 {
+		want = append(want, a.askIn(a.asAgent(), "plain", refund{Order: int64(i)}).IntentID)
+	}
+	console.SetBudgets(a.console, 7, time.Hour)
+	for _, query := range []string{"?view=search", "?view=search&from=2026-01-05"} {
+		p := a.get(query)
+		got := p.rows()
+		require.Len(t, got, 7)
+		for strings.Contains(p.html, `id="older"`) {
+			p = a.get(p.part("older").attribute("href"))
+			got = append(got, p.rows()...)
+		}
+		require.ElementsMatch(t, want, got)
+	}
+}
+
+func TestMatchesInsideLongerWordsComeSecondAndCanAllBeListed(t *testing.T) {
+	a := newApp(t)
+	whole := a.ask("plain", refund{Order: 100}).IntentID
+	for i := range int64(60) {
+		a.ask("plain", refund{Order: 10000 + i})
+	}
+	p := a.get("?view=search&q=100")
+	require.Equal(t, []string{whole}, p.part("results").rows())
+	require.Len(t, p.part("parts").rows(), 50)
+	require.Contains(t, p.part("parts").html, "&amp;parts")
+	p = a.get("?view=search&q=100&parts")
+	require.Len(t, append(p.rows(), a.get(p.part("older").attribute("href")).rows()...), 61)
+}

@@ -67,7 +67,11 @@ func (a *app) audit(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery
 		}
 		n++
 	}
-	if n == 0 && !a.json {
+	switch {
+	case n > 0, a.json:
+	case words != "":
+		a.remark("No event since %s has those words.", stamp(q.After))
+	default:
 		a.remark("No events since %s.", stamp(q.After))
 	}
 	return s.Flush()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -126,7 +127,7 @@ func (a *app) list(ctx context.Context, l *execlayer.Layer, f *filter, q ledger.
 // explainSearch says what a search for words may have got wrong.
 func (a *app) explainSearch(f *filter, whole, parts int) {
 	if parts > 0 {
-		a.remark("The last %s matched only inside longer words, as 49 does in 24900.", plural(parts, "row"))
+		a.remark("The last %s matched only inside longer words, as 49 does in 24900.", strings.TrimPrefix(plural(parts, "row"), "1 "))
 	}
 	if whole > 0 {
 		return
@@ -134,7 +135,7 @@ func (a *app) explainSearch(f *filter, whole, parts int) {
 	if f.erased > 0 {
 		a.remark("Retention has erased the arguments of %s, which only an ID or a remote ID can find.", plural(f.erased, "intent"))
 	}
-	a.remark("A call that was denied or invalid has no intent: look for it with audit --grep WORDS --since 30d. " +
+	a.remark("A call that was denied has no intent: look for it with audit --grep WORDS --since 30d. " +
 		"One that was pruned is known only to the service.")
 }
 

@@ -91,3 +91,12 @@ func TestJSONIsReadAsPeopleSaveIt(t *testing.T) {
 		require.Equal(t, exitUsage, exitCode(err))
 	}
 }
+
+func TestLinesOfANoteCannotPassForTheCommandsOwn(t *testing.T) {
+	t.Parallel()
+	var out strings.Builder
+	s := newScreen(&out)
+	s.hang("  09:00  ", "", "ada approved it: first\n09:01  bo approved it")
+	require.NoError(t, s.Flush())
+	require.Equal(t, "  09:00  ada approved it: first\n         │ 09:01  bo approved it\n", out.String())
+}

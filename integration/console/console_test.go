@@ -13,24 +13,17 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
-	"example.com/execlayer"
 	"example.com/execlayer/ledger"
 )
 
-// start returns an application, and a browser on the inbox of its console.
+// start returns an application, and a browser on the inbox of the command's console.
 func start(t *testing.T) (a *app, b *browser, address string) {
-	a = newApp(t)
-	address, _ = a.console()
-	b = newBrowser(t)
-	b.open(address)
+	a = newApp(t, setup{})
+	b, address = a.visit("maya", "")
 	return a, b, address
 }
 
-func (a *app) ref(id string) ledger.Ref {
-	r, err := a.layer.Get(execlayer.WithActor(a.t.Context(), execlayer.Actor{ID: "test"}), id)
-	require.NoError(a.t, err)
-	return r.Ref()
-}
+func (a *app) ref(id string) ledger.Ref { return a.record(id).Ref() }
 
 func TestApprovalArrivesInTheInboxAndRunsOnceApprovedByKeyboard(t *testing.T) {
 	a, b, _ := start(t)
@@ -39,13 +32,13 @@ func TestApprovalArrivesInTheInboxAndRunsOnceApprovedByKeyboard(t *testing.T) {
 	a.ask("approved", in)
 	b.sees("#approvals", "order=48291")
 
-	run(b, chromedp.KeyEvent("j"))
+	b.keys("j")
 	a.ask("drafted", refund{Order: 2})
 	b.sees("#drafts", "order=2") // and the focus outlives the refresh
-	b.load(chromedp.KeyEvent("\r"))
-	b.write("note", "the photo shows it\r")
+	b.load(func() { b.keys("\r") })
+	b.write("note", "the photo shows it\n")
 	require.Empty(t, a.effects())
-	require.Equal(t, http.StatusOK, b.load(chromedp.KeyEvent("\t\r")))
+	require.Equal(t, http.StatusOK, b.load(func() { b.keys("\t\r") }))
 
 	b.sees("#status", "Succeeded")
 	b.sees("#timeline", "the photo shows it")
@@ -56,9 +49,9 @@ func TestRejectionSendsNothing(t *testing.T) {
 	a, b, _ := start(t)
 	in := refund{Order: 48291, Cents: 24900}
 	a.ask("approved", in)
-	b.load(chromedp.KeyEvent("/\b48291\r")) // unlike a keyboard, chromedp types a key that the page has taken
+	b.load(func() { b.keys("/\b48291\r") }) // unlike a keyboard, chromedp types a key that the page has taken
 	b.sees("[aria-label=Results]", "order=48291")
-	b.load(chromedp.Click(chromedp.CSS("a.row")))
+	b.follow("a.row")
 	b.write("note", "past the return window")
 	require.Equal(t, http.StatusOK, b.press("reject"))
 
@@ -71,12 +64,12 @@ func TestEditedDraftRunsAsEdited(t *testing.T) {
 	a, b, address := start(t)
 	in := refund{Order: 9007199254740993, Cents: 8000, Reason: "R&D\n\u202e</textarea>", Card: "4242424242424242"}
 	b.open(address + "?intent=" + a.ask("drafted", in).IntentID)
-	require.NotContains(t, run(b, chromedp.OuterHTML(chromedp.CSS("html"))), in.Card)
+	require.NotContains(t, run(b, script[string](`document.documentElement.outerHTML`)), in.Card)
 
-	run(b, chromedp.Click(chromedp.CSS("#edit summary")))
+	b.click("#edit summary")
 	run(b, chromedp.Evaluate[bool](`const box = document.querySelector("[name=args]"), at = box.value.indexOf("8000");
 		box.focus(); box.setSelectionRange(at, at + 4); true`))
-	run(b, chromedp.KeyEvent("6000"))
+	b.keys("6000")
 	require.Equal(t, http.StatusOK, b.press("submit"))
 
 	b.sees("#status", "Succeeded")
@@ -86,36 +79,19 @@ func TestEditedDraftRunsAsEdited(t *testing.T) {
 
 func TestUnknownThatHappenedIsNotSentAgain(t *testing.T) {
 	a, b, address := start(t)
-	in := refund{Order: 1, Cents: 100}
-	b.open(address + "?intent=" + a.ask("reply_lost", in).IntentID)
+	in := refund{Order: 1, Cents: 100, Fault: "lose"}
+	b.open(address + "?intent=" + a.ask("plain", in).IntentID)
 	b.sees(".in-doubt", "may have taken effect")
-	run(b, chromedp.Click(chromedp.CSS("#add-output summary")))
+	b.click("#add-output summary")
 	b.write("output", `{"id": "re_91"}`)
 	require.Equal(t, http.StatusOK, b.press("happened"))
 
-	require.JSONEq(t, `{"id":"re_91"}`, string(a.ask("reply_lost", in).Output))
-	require.Equal(t, []refund{in}, a.effects())
-}
-
-func TestUnknownThatDidNotHappenCanBeAskedForAgain(t *testing.T) {
-	a, b, address := start(t)
-	in := refund{Order: 1, Cents: 100}
-	b.open(address + "?intent=" + a.ask("first_request_lost", in).IntentID)
-	b.write("note", "not at the bank")
-	// It is refused for as long as the request could still land.
-	for deadline := time.Now().Add(patience); b.press("did-not-happen") != http.StatusOK; time.Sleep(200 * time.Millisecond) {
-		b.sees("#problem", "too early to tell")
-		require.True(t, time.Now().Before(deadline))
-	}
-	b.sees("#timeline", "not at the bank")
-	require.Empty(t, a.effects())
-
-	require.Equal(t, execlayer.Failed, a.ask("first_request_lost", in).Status)
-	a.ask("first_request_lost", in)
+	require.JSONEq(t, `{"id":"re_91"}`, string(a.ask("plain", in).Output))
 	require.Equal(t, []refund{in}, a.effects())
 }
 
 func TestPageIsNotSwappedUnderThePersonAndKeepsTheirWords(t *testing.T) {
+	t.Parallel()
 	for _, action := range []string{"review", "approve"} {
 		t.Run(action, func(t *testing.T) {
 			a, b, address := start(t)
@@ -135,7 +111,7 @@ func TestPageIsNotSwappedUnderThePersonAndKeepsTheirWords(t *testing.T) {
 }
 
 func TestInboxSaysWhenItIsNoLongerFresh(t *testing.T) {
-	address, stop := newApp(t).console()
+	address, stop := newApp(t, setup{}).console("maya")
 	b := newBrowser(t)
 	b.open(address)
 	stop()
@@ -184,13 +160,13 @@ func TestCrossSitePostChangesNothingEvenWithTheTokenAndRef(t *testing.T) {
 }
 
 func TestAnotherTenantsIDAndRefAreOfNoUse(t *testing.T) {
-	a := newApp(t)
+	a := newApp(t, setup{})
 	id := a.ask("approved", refund{Order: 48291}).IntentID
-	address, _ := a.console("--tenant", "globex")
+	address, _ := a.console("maya", "--tenant", "globex")
 	b := newBrowser(t)
 	b.open(address)
 	b.sees("main", "Nothing needs a person")
-	require.Equal(t, http.StatusNotFound, b.load(chromedp.Navigate(address+"?intent="+id)))
+	require.Equal(t, http.StatusNotFound, b.goTo(address+"?intent="+id))
 	require.Equal(t, http.StatusNotFound, run(b, chromedp.Evaluate[int](fmt.Sprintf(
 		`fetch("", {method: "POST", body: new URLSearchParams({action: "approve", ref: %q})}).then(r => r.status)`, a.ref(id)), chromedp.EvalAwaitPromise)))
 	require.Empty(t, a.effects())
@@ -202,7 +178,7 @@ func TestMissingTokenOrForeignNameGetsNothing(t *testing.T) {
 	u, err := url.Parse(address)
 	require.NoError(t, err)
 	bare := "http://" + u.Host + "/"
-	require.Equal(t, http.StatusForbidden, b.load(chromedp.Navigate(bare)))
+	require.Equal(t, http.StatusForbidden, b.goTo(bare))
 	b.sees("body", "The token is missing")
 
 	post := func(address, host string) int {

@@ -17,6 +17,7 @@ import (
 	"example.com/execlayer/ledger/boltledger"
 	"example.com/execlayer/ledger/pgledger"
 	"example.com/execlayer/policy/policyfile"
+	"example.com/execlayer/retry"
 )
 
 const (
@@ -25,6 +26,7 @@ const (
 	sealKey     = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
 
 	rules = `rules:
+  - {name: stranger, actors: [stranger], level: deny}
   - {name: intern, actors: [intern], level: draft}
   - {name: huge, when: 'args.cents > 100000', level: require_approval, approvals: 2}
   - {name: large, when: 'args.cents > 10000', level: require_approval, approvers: [manager]}
@@ -45,7 +47,7 @@ type payment struct {
 	Cents int64  `json:"cents"`
 	Note  string `json:"note,omitempty"`
 	Card  string `json:"card,omitempty"`
-	// Fault is "lose" for a lost reply, "drop" for a lost request, or "hang".
+	// Fault is "lose" for a lost reply, "drop" for a lost request, "refuse" or "hang".
 	Fault string `json:"fault,omitempty"`
 }
 
@@ -129,6 +131,10 @@ func stock(layer *execlayer.Layer) {
 	execlayer.MustWrap(layer, tool("refund", time.Second))
 	execlayer.MustWrap(layer, tool("wire", time.Hour))
 
+	topup := tool("topup", time.Minute)
+	topup.RepeatAfter = time.Nanosecond
+	execlayer.MustWrap(layer, topup)
+
 	charge := tool("charge", time.Minute)
 	charge.SecretFields, charge.SecretOutput = []string{"card"}, []string{"token"}
 	execlayer.MustWrap(layer, charge)
@@ -142,6 +148,9 @@ func stock(layer *execlayer.Layer) {
 }
 
 func pay(tool string, p payment) (receipt, error) {
+	if p.Fault == "refuse" {
+		return receipt{}, retry.Refused(errors.New("the card is closed"))
+	}
 	if p.Fault != "drop" {
 		f, err := os.OpenFile(effectsFile, os.O_APPEND|os.O_WRONLY, 0)
 		if err != nil {
