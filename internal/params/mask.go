@@ -17,7 +17,7 @@ func readDocument(doc []byte) (canon.Value, error) {
 }
 
 // Mask replaces the value at each path with the string "[secret]", and returns
-// the text of every string and number that it hid, longest first. Paths lead
+// the text of every string and number that it hid. Paths lead
 // through arrays and ignore case. A null hides nothing and stays.
 //
 // A document that cannot be read is hidden whole, since nobody can tell where
@@ -31,13 +31,7 @@ func Mask(doc []byte, paths []string) (masked json.RawMessage, secrets []string)
 		return canon.AppendString(nil, placeholder), nil
 	}
 	secrets = mask(&v, paths, nil)
-	slices.SortFunc(secrets, func(a, b string) int {
-		if len(a) != len(b) {
-			return len(b) - len(a)
-		}
-		return strings.Compare(a, b)
-	})
-	return v.Append(make([]byte, 0, len(doc))), slices.Compact(secrets)
+	return v.Append(make([]byte, 0, len(doc))), secrets
 }
 
 func mask(v *canon.Value, paths, secrets []string) []string {

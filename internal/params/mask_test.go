@@ -16,7 +16,7 @@ func TestMaskHidesOnlyTheSecrets(t *testing.T) {
 		[]string{"token", "cards.pin", "a.b"})
 	//nolint:testifylint // JSONEq would round the digits
 	require.Equal(t, `{"id":9007199254740993,"TOKEN":"[secret]","cards":[{"pin":"[secret]","n":1.50},{"pin":null}],"a.b":"[secret]"}`, string(masked))
-	require.Equal(t, []string{"longest", "1234", "t0k"}, secrets)
+	require.ElementsMatch(t, []string{"longest", "1234", "t0k"}, secrets)
 
 	masked, _ = params.Mask([]byte(`{"token":"t0k",`), []string{"token"})
 	require.Equal(t, `"[secret]"`, string(masked))

@@ -29,11 +29,27 @@ func (v Values) Scrub(text string) string {
 	if len(v) == 0 || text == "" {
 		return text
 	}
+	// Escaping a secret 49 ways is dear, and a call may hold thousands. Nearly
+	// all can be seen to be absent without it.
 	var forms []string
+	seen := newSieve(text)
 	for _, secret := range v {
-		for _, form := range escapings(secret) {
-			forms = append(forms, escapings(form)...) // JSON inside an error, a URL or more JSON
+		if !seen.mayHoldEscaped(secret) {
+			continue
 		}
+		for _, once := range escapings(secret) {
+			if !seen.mayHoldEscaped(once) {
+				continue
+			}
+			for _, twice := range escapings(once) { // JSON inside an error, a URL or more JSON
+				if seen.mayHold(twice) {
+					forms = append(forms, twice)
+				}
+			}
+		}
+	}
+	if len(forms) == 0 {
+		return text
 	}
 	slices.Sort(forms)
 	forms = slices.Compact(forms)
@@ -50,17 +66,33 @@ func (v Values) Scrub(text string) string {
 
 // escapings returns s as it is, and as it stands in a URL or in a Go or a JSON string.
 func escapings(s string) []string {
+	if !strings.ContainsFunc(s, mayBeEscaped) {
+		return []string{s}
+	}
+	forms := []string{s, url.QueryEscape(s), url.PathEscape(s), (&url.URL{Path: s}).EscapedPath()}
+	if strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' || strings.ContainsRune(`"\<>&`, r) }) {
+		forms = append(forms, quotings(s)...)
+	}
+	slices.Sort(forms)
+	return slices.Compact(forms)
+}
+
+// mayBeEscaped reports whether any of the escapings changes r.
+func mayBeEscaped(r rune) bool {
+	kept := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '-' || r == '.' || r == '_' || r == '~'
+	return !kept
+}
+
+func quotings(s string) (forms []string) {
 	escaped, _ := json.Marshal(s)
 	var plain bytes.Buffer
 	enc := json.NewEncoder(&plain)
 	enc.SetEscapeHTML(false)
 	_ = enc.Encode(s) // a string always encodes
-	forms := []string{s, url.QueryEscape(s), url.PathEscape(s), (&url.URL{Path: s}).EscapedPath()}
 	for _, quoted := range []string{strconv.Quote(s), string(escaped), strings.TrimSuffix(plain.String(), "\n")} {
 		forms = append(forms, quoted[1:len(quoted)-1])
 	}
-	slices.Sort(forms)
-	return slices.Compact(forms)
+	return forms
 }
 
 // Text returns an error's scrubbed text. Unlike err.Error, it cannot panic.
