@@ -61,7 +61,9 @@ func (t onceTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	resp, err := t.next.RoundTrip(req)
 	if err != nil {
-		cancel(nil)
+		if cancel(nil); errors.Is(context.Cause(ctx), errResend) {
+			err = errResend // HTTP/2 reports only that the context ended
+		}
 		return nil, err
 	}
 	resp.Body = body{resp.Body, cancel}

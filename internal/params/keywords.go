@@ -1,6 +1,7 @@
 package params
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
 	"net/url"
@@ -14,32 +15,54 @@ import (
 	"example.com/execlayer/internal/canon"
 )
 
-// adapt changes the compiled form of doc where the validator's own will not do.
-// It adds OpenAPI's nullable, and replaces two keywords whose cost is quadratic.
-func adapt(root *jsonschema.Schema, doc any) {
+// each calls visit once for every schema that root holds or refers to in its own
+// document, with that schema's JSON Pointer. visit may replace the schema's content.
+func each(root *jsonschema.Schema, visit func(s *jsonschema.Schema, pointer string)) {
 	seen := map[*jsonschema.Schema]bool{}
 	for queue := []*jsonschema.Schema{root}; len(queue) > 0; queue = queue[1:] {
 		s := queue[0]
-		pointer, own := strings.CutPrefix(s.Location, schemaURL+"#")
-		if seen[s] || !own {
-			continue
+		if pointer, own := strings.CutPrefix(s.Location, schemaURL+"#"); own && !seen[s] {
+			seen[s] = true
+			queue = appendSchemas(queue, subschemas(s)...)
+			visit(s, pointer)
 		}
-		seen[s] = true
-		queue = appendSchemas(queue, subschemas(s)...)
-		if s.UniqueItems {
-			s.UniqueItems, s.Extensions = false, append(s.Extensions, uniqueItems{})
-		}
-		if s.Enum != nil && (len(s.Enum.Values) > 16 || slices.ContainsFunc(s.Enum.Values, isNotString)) {
-			s.Enum, s.Extensions = nil, append(s.Extensions, enum{s.Enum.Values, newValueSet(s.Enum.Values...)})
-		}
-		if s != root && follow(doc, pointer+"/nullable") == true {
+	}
+}
+
+// makeLinear replaces the two keywords whose cost in the validator is quadratic.
+func makeLinear(s *jsonschema.Schema, _ string) {
+	if s.UniqueItems {
+		s.UniqueItems, s.Extensions = false, append(s.Extensions, uniqueItems{})
+	}
+	if s.Enum != nil && (len(s.Enum.Values) > 16 || slices.ContainsFunc(s.Enum.Values, isNotString)) {
+		s.Enum, s.Extensions = nil, append(s.Extensions, enum{s.Enum.Values, newValueSet(s.Enum.Values...)})
+	}
+}
+
+// compileNullable compiles a schema as OpenAPI reads it, or returns nil if it never says "nullable".
+//
+// That reading is only for arguments that fail the plain one. Inside a oneOf or
+// a not, allowing null can refuse a call that a ledger already holds.
+func compileNullable(data []byte, p *patterns) (*jsonschema.Schema, error) {
+	doc, err := readDocument(data)
+	if err != nil || !bytes.Contains(data, []byte(`"nullable":true`)) {
+		return nil, err
+	}
+	root, err := compile(&doc, p)
+	if err != nil {
+		return nil, err
+	}
+	view := new(checker).view(&doc, nil)
+	each(root, func(s *jsonschema.Schema, pointer string) {
+		if follow(view, pointer+"/nullable") == true {
 			// Null passes whatever else the schema says, since generators also
 			// write nullable beside an enum, a $ref or an allOf that lacks null.
 			rest, null := *s, new(jsonschema.Types)
 			null.Add("null")
 			*s = jsonschema.Schema{DraftVersion: s.DraftVersion, Location: s.Location, If: &jsonschema.Schema{Types: null}, Else: &rest}
 		}
-	}
+	})
+	return root, nil
 }
 
 func isNotString(v any) bool {

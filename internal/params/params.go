@@ -41,6 +41,7 @@ type Spec struct {
 	fields    Fields // Key is sorted
 	published json.RawMessage
 	given     *jsonschema.Schema // nil if inferred: the shape then carries the rules
+	nullable  *jsonschema.Schema // given, as OpenAPI reads it; nil if that is the same
 	redecode  bool               // some struct decodes itself, so a fit does not prove that decoding works
 	lenient   bool               // it serves a Lenient
 	patterns  *patterns
@@ -82,8 +83,8 @@ func newSpec(t reflect.Type, schema json.RawMessage, f Fields) (*Spec, error) {
 	var err error
 	if len(schema) == 0 {
 		s.published, err = infer(s.root, s.fields.Key, s.patterns)
-	} else {
-		s.published, s.given, err = readSchema(schema, s.patterns)
+	} else if s.published, s.given, err = readSchema(schema, s.patterns); err == nil {
+		s.nullable, err = compileNullable(s.published, s.patterns)
 	}
 	if err = errors.Join(err, s.checkRoles()); err != nil {
 		return nil, err

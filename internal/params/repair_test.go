@@ -139,6 +139,9 @@ func TestNullableAllowsNull(t *testing.T) {
 			refusal(t, s, `{"a/b c":"","unit":"gbp","ref":"1","list":[null]}`))
 		require.JSONEq(t, schema, string(s.Schema()))
 	}
+	// Read as OpenAPI, null would match both branches. Ledgers hold such calls.
+	s := spec[json.RawMessage](t, `{"properties":{"a":{"oneOf":[{"type":"string","nullable":true},{"type":"null"}]}}}`, params.Fields{})
+	require.JSONEq(t, `{"a":null}`, string(parse(t, s, `{"a":null}`).JSON))
 }
 
 func TestLenientReadsAsAServerWillAndRefusesNothing(t *testing.T) {

@@ -36,13 +36,12 @@ func compile(doc *canon.Value, p *patterns) (*jsonschema.Schema, error) {
 	c.AssertFormat()
 	c.UseRegexpEngine(p.compile)
 	c.UseLoader(noLoader{})
-	view := new(checker).view(doc, nil)
-	if err := c.AddResource(schemaURL, view); err != nil {
+	if err := c.AddResource(schemaURL, new(checker).view(doc, nil)); err != nil {
 		return nil, err
 	}
 	schema, err := c.Compile(schemaURL)
 	if err == nil {
-		adapt(schema, view)
+		each(schema, makeLinear)
 	}
 	return schema, err
 }

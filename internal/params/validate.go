@@ -84,20 +84,27 @@ func (c *checker) validateGiven(v *canon.Value) {
 		return
 	}
 	view := c.view(v, c.spec.root)
+	failure, l := c.conformTo(c.spec.given, v, view)
+	if failure != nil && c.spec.nullable != nil {
+		failure, l = c.conformTo(c.spec.nullable, v, view)
+	}
+	if failure != nil && !c.repair(failure, l) {
+		c.report(failure, l)
+	}
+}
+
+// conformTo returns what is wrong with v once conform has done what it can.
+func (c *checker) conformTo(schema *jsonschema.Schema, v *canon.Value, view any) (*jsonschema.ValidationError, *locator) {
 	const rounds = 3 // a change may bring an if or a dependency into play
 	for round := 1; ; round++ {
-		failure := check(c.spec.given, view)
+		failure := check(schema, view)
 		if failure == nil {
-			return
+			return nil, nil
 		}
-		l := &locator{root: v, shape: c.spec.root, schema: c.spec.given, view: view}
-		if round < rounds && c.conform(failure, l) {
-			continue
+		l := &locator{root: v, shape: c.spec.root, schema: schema, view: view}
+		if round == rounds || !c.conform(failure, l) {
+			return failure, l
 		}
-		if !c.repair(failure, l) {
-			c.report(failure, l)
-		}
-		return
 	}
 }
 
