@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
@@ -164,7 +163,7 @@ func ownRequest(method string, params, meta rpc.Value) *rpc.Message {
 	if meta != nil {
 		params = params.With(meta, "_meta")
 	}
-	return rpc.Request(rpc.Encode("execlayer-"+rand.Text()), method, params)
+	return rpc.Request(rpc.NewID(), method, params)
 }
 
 // protocolMeta returns the part of a request's _meta that every request needs

@@ -96,6 +96,8 @@ type rig struct {
 	cfg     proxy.Config
 	servers chan *peer
 	version string // that the server answers initialize with
+	// integerIDs makes the server ignore a request whose id does not fit an int32.
+	integerIDs bool
 
 	mu         sync.Mutex
 	list       string
@@ -137,6 +139,9 @@ func (r *rig) Connect(opts upstream.Options) (upstream.Conn, error) {
 	r.servers <- newPeer(r.t, fromProxy, toProxy, func(p *peer, m *rpc.Message) bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
+		if _, err := strconv.ParseInt(string(m.ID), 10, 32); err != nil && r.integerIDs && m.IsRequest() {
+			return true
+		}
 		switch m.Method {
 		case rpc.CallTool:
 			r.effects = append(r.effects, string(m.Params.Get("arguments")))

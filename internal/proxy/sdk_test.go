@@ -110,7 +110,12 @@ func endpoint(t testing.TB, h http.Handler, header http.Header) upstream.Server 
 }
 
 func newProxy(t testing.TB, store ledger.Store, server upstream.Server) *proxy.Proxy {
-	p, err := proxy.New(store, proxy.Config{Server: server, Logger: quiet})
+	return proxyWith(t, store, proxy.Config{Server: server})
+}
+
+func proxyWith(t testing.TB, store ledger.Store, cfg proxy.Config) *proxy.Proxy {
+	cfg.Logger = quiet
+	p, err := proxy.New(store, cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, p.Close()) })
 	return p

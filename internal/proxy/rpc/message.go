@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
@@ -23,6 +24,7 @@ const (
 	CodeHeaderMismatch     = -32020
 	CodeMissingCapability  = -32021
 	CodeUnsupportedVersion = -32022
+	CodeSignInRequired     = -32042 // the person must first visit a URL
 )
 
 // The methods that the proxy looks at.
@@ -30,6 +32,7 @@ const (
 	Initialize  = "initialize"
 	Initialized = "notifications/initialized"
 	Cancelled   = "notifications/cancelled"
+	Progress    = "notifications/progress"
 	CallTool    = "tools/call"
 	ListTools   = "tools/list"
 )
@@ -45,6 +48,7 @@ type Message struct {
 
 	Header http.Header // of a request that came over HTTP: its Mcp-Param headers
 	Status int         // of a response that came over HTTP with a status other than 2xx
+	Unread bool        // of an error: the server turned the request away without reading its id
 }
 
 // Fault is a message that cannot be relayed.
@@ -155,7 +159,7 @@ func (m *Message) IsResponse() bool { return m.Method == "" }
 // With returns a copy of m with value at path.
 func (m *Message) With(value Value, path ...string) *Message {
 	c := view(m.Raw.With(value, path...))
-	c.Header, c.Status = m.Header, m.Status
+	c.Header, c.Status, c.Unread = m.Header, m.Status, m.Unread
 	return c
 }
 
@@ -181,6 +185,10 @@ func (m *Message) Subject() string {
 	}
 	return ""
 }
+
+// NewID returns an id for a request of the proxy's own. Some servers answer only
+// ids that fit a signed 32-bit integer; this one is far above where clients count.
+func NewID() Value { return Encode(1<<30 + rand.N(1<<30)) }
 
 const envelope = `{"jsonrpc":"2.0"}`
 

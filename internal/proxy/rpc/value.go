@@ -144,6 +144,17 @@ func (v Value) With(value Value, path ...string) Value {
 	return slices.Concat(head, Encode(path[0]), Value(":"), Value(nil).With(value, path[1:]...), Value("}"))
 }
 
+// Without returns the object v less its members with these names.
+func (v Value) Without(names ...string) Value {
+	kept := Value("{}")
+	for _, m := range v.members() {
+		if !slices.Contains(names, m.name) {
+			kept = kept.With(v[m.start:m.end], m.name)
+		}
+	}
+	return kept
+}
+
 // Key returns one spelling for an id or a token, to use in a map.
 func (v Value) Key() string {
 	if text := v.Text(); text != "" {

@@ -12,7 +12,6 @@ import (
 	"regexp"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 )
 
@@ -43,7 +42,7 @@ const exitGrace = 2 * time.Second
 func (c Command) Connect(opts Options) (Conn, error) {
 	ctx, terminate := context.WithCancel(context.Background())
 	cmd := exec.CommandContext(ctx, c.Args[0], c.Args[1:]...)
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	isolate(cmd)
 	// Through a pipe of our own, Wait passes on the last of the output, and gives
 	// up on a grandchild that keeps it open.
 	out, outEnd := io.Pipe()
@@ -56,12 +55,14 @@ func (c Command) Connect(opts Options) (Conn, error) {
 		terminate()
 		return nil, fmt.Errorf("cannot start the server: %w", err)
 	}
+	sweep := watch(cmd)
 	var running sync.WaitGroup
 	running.Go(func() {
 		err := errors.New("the server exited")
 		if cause := cmd.Wait(); cause != nil {
 			err = fmt.Errorf("%w: %w", err, cause)
 		}
+		sweep()
 		outEnd.CloseWithError(err)
 	})
 	return Pipes(out, in, opts, func() {

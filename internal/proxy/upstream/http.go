@@ -67,13 +67,20 @@ type httpConn struct {
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
 
+	renewing sync.Mutex  // held while a lost session is replaced
+	slashed  atomic.Bool // the server is at the URL with its last slash added or removed
+
 	mu               sync.Mutex
 	session, version string
-	listening        bool
+	opening          *rpc.Message       // the initialize that began the session
+	stopListening    context.CancelFunc // nil until the session's own stream is opened
 }
 
-// StatusError is an HTTP error that holds no JSON-RPC response.
-type StatusError struct{ Code int }
+// StatusError is an HTTP error that holds no response to the request.
+type StatusError struct {
+	Code int
+	said *rpc.Message // a JSON-RPC error in its body that names no request
+}
 
 func (e *StatusError) Error() string {
 	return fmt.Sprintf("the server answered %d %s", e.Code, http.StatusText(e.Code))
@@ -113,11 +120,42 @@ func (c *httpConn) spawn(f func()) bool {
 	return true
 }
 
-// do makes one HTTP request in the session.
+// do makes an HTTP request in the session. The one redirect that it follows is a
+// router's, between /mcp and /mcp/. Any other could take the credentials elsewhere,
+// or come from a handler that has done the work.
 func (c *httpConn) do(ctx context.Context, method string, body rpc.Value, header http.Header) (*http.Response, error) {
+	slashed := c.slashed.Load()
+	resp, err := c.doAt(ctx, c.address(slashed), method, body, header)
+	if err != nil || resp.StatusCode != http.StatusTemporaryRedirect && resp.StatusCode != http.StatusPermanentRedirect {
+		return resp, err
+	}
+	// Only the path is compared: a server behind a gateway does not know its own scheme or host.
+	other := c.address(!slashed)
+	if to, _ := resp.Location(); to == nil || to.Path != other.Path {
+		return resp, nil
+	}
+	resp.Body.Close()
+	c.slashed.Store(!slashed)
+	return c.doAt(ctx, other, method, body, header)
+}
+
+func (c *httpConn) address(slashed bool) *url.URL {
+	if !slashed {
+		return c.url
+	}
+	u := *c.url
+	if path, had := strings.CutSuffix(u.Path, "/"); had {
+		u.Path, u.RawPath = path, strings.TrimSuffix(u.RawPath, "/")
+	} else {
+		u.Path, u.RawPath = u.Path+"/", u.EscapedPath()+"/"
+	}
+	return &u
+}
+
+func (c *httpConn) doAt(ctx context.Context, at *url.URL, method string, body rpc.Value, header http.Header) (*http.Response, error) {
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
-	req, err := http.NewRequestWithContext(ctx, method, c.url.String(), strings.NewReader(string(body)))
+	req, err := http.NewRequestWithContext(ctx, method, at.String(), strings.NewReader(string(body)))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
@@ -136,10 +174,11 @@ func (c *httpConn) do(ctx context.Context, method string, body rpc.Value, header
 	switch {
 	case err != nil && !connected.Load():
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
-	case err == nil && resp.StatusCode == http.StatusNotFound && session != "" && method == http.MethodPost:
-		resp.Body.Close()
-		c.end(errors.New("the server ended the session"))
-		return nil, &StatusError{resp.StatusCode}
+	case err == nil && resp.StatusCode == http.StatusNotFound && req.Header.Get(rpc.HeaderSession) != "" && method == http.MethodPost:
+		if resp.Body.Close(); !c.Stays {
+			c.end(errors.New("the server ended the session"))
+		}
+		return nil, &StatusError{Code: resp.StatusCode}
 	}
 	return resp, err
 }
@@ -174,14 +213,14 @@ func (c *httpConn) Send(ctx context.Context, m *rpc.Message) error {
 	}
 	resp.Body.Close()
 	if resp.StatusCode >= 300 {
-		return &StatusError{resp.StatusCode}
+		return &StatusError{Code: resp.StatusCode}
 	}
 	c.mu.Lock()
-	first := m.Method == rpc.Initialized && !c.Shared && !c.listening
-	c.listening = c.listening || first
-	c.mu.Unlock()
-	if first {
-		c.spawn(c.listen)
+	defer c.mu.Unlock()
+	if m.Method == rpc.Initialized && !c.Shared && c.stopListening == nil && c.ctx.Err() == nil {
+		var listening context.Context
+		listening, c.stopListening = context.WithCancel(c.ctx)
+		c.workers.Go(func() { c.listen(listening) })
 	}
 	return nil
 }
@@ -223,8 +262,8 @@ func (c *httpConn) Start(ctx context.Context, m *rpc.Message, related Sink) func
 	return wait
 }
 
-// exchange posts a request. It either calls respond, once, or returns an error.
-func (c *httpConn) exchange(ctx context.Context, m *rpc.Message, related, respond Sink) error {
+// try posts a request. It either calls respond, once, or returns an error.
+func (c *httpConn) try(ctx context.Context, m *rpc.Message, related, respond Sink) error {
 	resp, err := c.post(ctx, m)
 	if err != nil {
 		return err
@@ -234,6 +273,7 @@ func (c *httpConn) exchange(ctx context.Context, m *rpc.Message, related, respon
 		if m.Method == rpc.Initialize && response.Error == nil && !c.Shared {
 			c.mu.Lock()
 			c.session, c.version = resp.Header.Get(rpc.HeaderSession), response.Result.Get("protocolVersion").Text()
+			c.opening = m
 			c.mu.Unlock()
 		}
 		respond(response)
@@ -248,11 +288,13 @@ func (c *httpConn) exchange(ctx context.Context, m *rpc.Message, related, respon
 		accept(response)
 	case resp.StatusCode < 300:
 		return fmt.Errorf("the server's reply cannot be read: %w", cmp.Or(err, errors.New("it does not answer the request")))
-	case answers && response.Error != nil, err == nil && response.Error != nil && resp.StatusCode == http.StatusBadRequest:
+	case answers && response.Error != nil:
 		response.Status = resp.StatusCode
-		accept(response.With(m.ID, "id"))
+		accept(response)
+	case err == nil && response.Error != nil && resp.StatusCode == http.StatusBadRequest:
+		return &StatusError{Code: resp.StatusCode, said: response}
 	default:
-		return &StatusError{resp.StatusCode}
+		return &StatusError{Code: resp.StatusCode}
 	}
 	return nil
 }

@@ -2,12 +2,10 @@ package upstream
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -25,7 +23,6 @@ type pipes struct {
 
 	mu      sync.Mutex
 	pending map[string]*request // by the id that the server knows
-	prefix  string              // of the ids that replace clients'
 	count   int
 }
 
@@ -44,7 +41,7 @@ type request struct {
 // Pipes returns a connection that reads a server's output and writes its input.
 // Close closes the input, and then calls stop, which must end the output.
 func Pipes(output io.Reader, input io.WriteCloser, opts Options, stop func()) Conn {
-	p := &pipes{Options: opts, queue: make(chan *rpc.Message, 64), pending: map[string]*request{}, prefix: "execlayer-" + rand.Text()[:6] + "-"}
+	p := &pipes{Options: opts, queue: make(chan *rpc.Message, 64), pending: map[string]*request{}}
 	p.ctx, p.end = context.WithCancelCause(context.Background())
 	written := make(chan struct{})
 	p.workers.Go(func() { p.end(p.read(rpc.NewReader(output))) })
@@ -131,8 +128,8 @@ func (p *pipes) register(m *rpc.Message, related Sink) (*request, *rpc.Message) 
 	p.count++
 	r := &request{asked: m, order: p.count, related: related, done: make(chan struct{})}
 	token := m.Params.Get("_meta", "progressToken")
-	if p.Shared || p.pending[m.ID.Key()] != nil {
-		if m = m.With(rpc.Encode(p.prefix+strconv.Itoa(p.count)), "id"); token != nil {
+	for theirs := p.Shared; theirs || p.pending[m.ID.Key()] != nil; theirs = false {
+		if m = m.With(rpc.NewID(), "id"); token != nil {
 			m, token = m.With(m.ID, "params", "_meta", "progressToken"), m.ID
 		}
 	}

@@ -77,7 +77,7 @@ func (c *httpConn) reopen(ctx context.Context, last *rpc.Reader, take func(*rpc.
 	defer resp.Body.Close()
 	switch {
 	case resp.StatusCode >= 500, resp.StatusCode == http.StatusConflict:
-		return &StatusError{resp.StatusCode}
+		return &StatusError{Code: resp.StatusCode}
 	case resp.StatusCode != http.StatusOK || !isStream(resp):
 		return errNoStream
 	}
@@ -89,7 +89,7 @@ func (c *httpConn) reopen(ctx context.Context, last *rpc.Reader, take func(*rpc.
 }
 
 // listen keeps open the stream on which a session's server speaks unasked.
-func (c *httpConn) listen() {
+func (c *httpConn) listen(ctx context.Context) {
 	take := func(m *rpc.Message, _ *rpc.Fault) bool {
 		if m != nil && !m.IsResponse() {
 			c.Other(m)
@@ -98,7 +98,7 @@ func (c *httpConn) listen() {
 	}
 	var last rpc.Reader
 	for {
-		if errors.Is(c.reopen(c.ctx, &last, take), errNoStream) || !pause(c.ctx, last.Retry) {
+		if errors.Is(c.reopen(ctx, &last, take), errNoStream) || !pause(ctx, last.Retry) {
 			return
 		}
 	}

@@ -22,8 +22,13 @@ type Options struct {
 	// Shared means that several clients use it, whose ids may collide.
 	Shared bool
 	// Other takes what the server sends apart from any request.
-	Other  Sink
-	Logger *slog.Logger
+	Other Sink
+	// Stays means that the client cannot begin another session, as over stdio. When
+	// the server ends this one, the connection then begins the next by itself.
+	Stays bool
+	// Renewed, if set, is called once it has done so.
+	Renewed func()
+	Logger  *slog.Logger
 }
 
 func (o Options) orOther(s Sink) Sink {
