@@ -15,6 +15,7 @@ import (
 	"example.com/execlayer"
 	"example.com/execlayer/internal/display"
 	"example.com/execlayer/internal/params"
+	"example.com/execlayer/internal/proxy"
 	"example.com/execlayer/ledger/memledger"
 	"example.com/execlayer/policy"
 	"example.com/execlayer/policy/policyfile"
@@ -47,18 +48,19 @@ func policyCheckCommand(a *app) *cobra.Command {
 		Long: `Read a policy file, and say which rule decides a call of TOOL by the actor that --as, --role and --tenant describe.
 With no TOOL, only check the file. No ledger is opened, and nothing is sent.
 
-The command does not know your tools, so describe this one with --effect, --read-only and --irreversible.`,
+The command does not know your tools, so describe this one with --effect, --read-only and --irreversible.
+FILE may be a proxy's file, which describes the tools that it declares.`,
 		Example: `  execlayer policy check policy.yaml
   execlayer policy check policy.yaml create_refund --as agent-7 --args '{"order_id": 48291, "cents": 24900}'
   execlayer policy check policy.yaml create_refund --args large.json --expect require_approval`,
 		Args: positional,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			rules, err := policyfile.Load(args[0])
+			rules, file, err := loadRules(args[0])
 			switch {
 			case err != nil:
 				return usageError(err)
 			case len(args) == 2:
-				t.tool.Name = args[1]
+				t.describe(args[1], file)
 				return t.run(cmd.Context(), a, rules)
 			case cmd.Flags().Changed("args") || t.expect != "":
 				return fail(exitUsage, "TOOL is missing: name the tool after the file")
@@ -77,6 +79,24 @@ The command does not know your tools, so describe this one with --effect, --read
 	f.StringVar(&t.expect, "expect", "", fmt.Sprintf("exit with %d unless the rule gives this `LEVEL`", exitFound))
 	suggest(cmd, "expect", "deny", "read", "suggest", "draft", "require_approval", "execute")
 	return cmd
+}
+
+// loadRules reads a policy file, or a proxy's file, which also declares tools.
+func loadRules(path string) (policy.Policy, proxy.File, error) {
+	if proxy.IsFile(path) {
+		file, err := proxy.CheckFile(path)
+		return file, file, err
+	}
+	rules, err := policyfile.Load(path)
+	return rules, proxy.File{}, err
+}
+
+// describe names the tool, and adds what a proxy's file declares of it to what the flags say.
+func (t *trial) describe(name string, file proxy.File) {
+	declared := file.Tool(name)
+	t.tool.Name, t.tool.Effects = name, append(t.tool.Effects, declared.Effects...)
+	t.tool.ReadOnly, t.tool.Irreversible = t.tool.ReadOnly || declared.ReadOnly, t.tool.Irreversible || declared.Irreversible
+	t.dedupes = t.dedupes || declared.ServiceDedupes > 0
 }
 
 // verdict is the answer of policy check.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -35,8 +37,9 @@ const draftWait = 2 * time.Minute
 type proxyRun struct {
 	*app
 	config, name, listen, url string
-	headers                   []string
-	draft                     bool
+	users, askAs              string
+	headers, askRoles         []string
+	draft, ask                bool
 }
 
 func proxyCommand(a *app) *cobra.Command {
@@ -49,7 +52,9 @@ cancellation or a crash takes effect once. All other traffic passes through as i
 
 Calls are made as --as (default "agent"), with --role and --tenant. The ledger is created if need be.
 With --listen, clients must send $` + envProxyToken + ` as a bearer token if it is set, as it must be beyond loopback.
-With --url, the proxy sends $` + envServerToken + ` as a bearer token if it is set.`,
+With --url, the proxy sends $` + envServerToken + ` as a bearer token if it is set.
+With --users, each client sends its user's token, and calls are made as that user, with their credentials.
+With --ask, an approval or an unknown is put to the person at the client, if the client can show a form.`,
 		Example: `  execlayer proxy --ledger mcp.db -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   execlayer proxy --draft -- python billing.py > billing.yaml
   execlayer proxy --ledger mcp.db --config billing.yaml --listen 8931 -- python billing.py`,
@@ -63,6 +68,10 @@ With --url, the proxy sends $` + envServerToken + ` as a bearer token if it is s
 	f.StringVar(&r.url, "url", "", "reach the server by streamable HTTP at this `URL`, instead of running it")
 	f.StringArrayVar(&r.headers, "header", nil, "send this `'NAME: VALUE'` to --url; may be repeated")
 	f.BoolVar(&r.draft, "draft", false, "print a file for --config, drafted from the server's tool list, and exit")
+	f.StringVar(&r.users, "users", "", "with --listen, read each user's token, roles and credentials from this YAML `FILE`")
+	f.BoolVar(&r.ask, "ask", false, "over stdio, ask the person at the client to approve a call or settle an unknown")
+	f.StringVar(&r.askAs, "ask-as", "", "that person's `NAME` in the ledger (default: person@ and the value of --as)")
+	f.StringSliceVar(&r.askRoles, "ask-role", nil, "that person has this `ROLE`; may be repeated")
 	cmd.MarkFlagsMutuallyExclusive("draft", "config")
 	cmd.MarkFlagsMutuallyExclusive("draft", "listen")
 	return cmd
@@ -98,6 +107,9 @@ func (r *proxyRun) run(ctx context.Context, command []string) error {
 
 // configure checks all that was typed, before anything is opened or started.
 func (r *proxyRun) configure(command []string) (cfg proxy.Config, err error) {
+	if err := r.expandPaths(); err != nil {
+		return cfg, err
+	}
 	cfg.Name, cfg.Logger = r.name, slog.New(slog.NewTextHandler(r.stderr, nil))
 	cfg.Actor = execlayer.Actor{ID: strings.TrimSpace(r.as), Tenant: r.tenant, Roles: r.roles}
 	if cfg.Server, err = r.server(command); err != nil {
@@ -108,8 +120,14 @@ func (r *proxyRun) configure(command []string) (cfg proxy.Config, err error) {
 			return cfg, err
 		}
 	}
+	if cfg.Users, err = r.readUsers(cfg.Server); err != nil {
+		return cfg, err
+	}
+	if cfg.Person, err = r.person(); err != nil {
+		return cfg, err
+	}
 	if r.listen != "" {
-		if r.listen, err = proxy.ListenAddress(r.listen, os.Getenv(envProxyToken)); err != nil {
+		if r.listen, err = proxy.ListenAddress(r.listen, os.Getenv(envProxyToken), cfg.Users...); err != nil {
 			return cfg, fmt.Errorf("--listen: %w (the token is $%s)", err, envProxyToken)
 		}
 	}
@@ -120,6 +138,56 @@ func (r *proxyRun) configure(command []string) (cfg proxy.Config, err error) {
 	}
 	cfg.SealKeys, err = r.sealKeys()
 	return cfg, err
+}
+
+// expandPaths does a shell's work for ~/, since a client starts the proxy from its settings with none.
+func (r *proxyRun) expandPaths() error {
+	r.ledger = cmp.Or(r.ledger, os.Getenv(envLedger))
+	for _, path := range []*string{&r.ledger, &r.config, &r.users, &r.keysFile} {
+		if rest, ok := strings.CutPrefix(filepath.ToSlash(*path), "~/"); ok {
+			home, err := os.UserHomeDir()
+			if err != nil {
+				return fmt.Errorf("cannot tell where ~ is (%w); give the whole path", err)
+			}
+			*path = filepath.Join(home, rest)
+		}
+	}
+	return nil
+}
+
+func (r *proxyRun) readUsers(server upstream.Server) ([]proxy.User, error) {
+	switch {
+	case r.users == "":
+		return nil, nil
+	case r.listen == "":
+		return nil, errors.New("--users goes with --listen")
+	case r.as != "" || r.tenant != "" || len(r.roles) > 0:
+		return nil, errors.New("with --users, the file says who each call is made for; remove --as, --role and --tenant")
+	case os.Getenv(envProxyToken) != "":
+		return nil, fmt.Errorf("with --users, only the file's tokens are taken; unset $%s", envProxyToken)
+	}
+	return proxy.ReadUsers(r.users, server)
+}
+
+// person returns who --ask puts its questions to. They never have the agent's name or roles.
+func (r *proxyRun) person() (person execlayer.Actor, _ error) {
+	agent := cmp.Or(strings.TrimSpace(r.as), "agent")
+	switch name := strings.TrimSpace(r.askAs); {
+	case !r.ask && (name != "" || len(r.askRoles) > 0):
+		return person, errors.New("--ask-as and --ask-role go with --ask")
+	case !r.ask:
+		return person, nil
+	case r.listen != "":
+		return person, errors.New("--ask is for stdio: a listener cannot tell that a person, and not a program, gives the answers")
+	case name == agent:
+		return person, errors.New("--ask-as must differ from --as, since a requester cannot approve")
+	default:
+		person = execlayer.Actor{ID: cmp.Or(name, "person@"+agent), Tenant: r.tenant}
+	}
+	for _, role := range r.askRoles {
+		person.Roles = append(person.Roles, strings.TrimSpace(role))
+	}
+	return person, nil
 }
 
 func (r *proxyRun) server(command []string) (upstream.Server, error) {

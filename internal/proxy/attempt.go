@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
-	"strings"
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/canon"
@@ -25,39 +24,50 @@ type route struct {
 
 type routeKey struct{}
 
-// attempt is one tools/call sent to the server.
+// attempt is one tools/call sent to the server, with the questions and the task that may follow.
 type attempt struct {
 	route
-	intent string
-	task   task
+	intent, tool, key string
+	args              json.RawMessage // that the layer is running
+	twin              twin            // of a write
+	begun             bool            // the server has asked for input, and may have done part of the work
+
+	// Under the proxy's lock.
+	task      task
+	question  *rpc.Message // that awaits its continuation
+	continued chan<- *call
 
 	done     chan struct{}
 	response *rpc.Message // the final one, or a request for input
 	err      error        // why there is none
 }
 
-// newAttempt returns an attempt by the context's route, and its request: the
-// client's own bytes, unless the layer is running other arguments than theirs.
-func (p *Proxy) newAttempt(ctx context.Context, name string, args json.RawMessage, key string) (*attempt, *rpc.Message) {
-	a := &attempt{intent: execlayer.AttemptFrom(ctx).IntentID, done: make(chan struct{})}
+// newAttempt returns an attempt by the context's route.
+func newAttempt(ctx context.Context, name string, args json.RawMessage, key string) *attempt {
+	a := &attempt{intent: execlayer.AttemptFrom(ctx).IntentID, tool: name, args: args, key: key, done: make(chan struct{})}
 	a.route, _ = ctx.Value(routeKey{}).(route)
+	return a
+}
+
+// request returns what to send: the client's own bytes, unless the layer is running other arguments than theirs.
+func (a *attempt) request() *rpc.Message {
 	var m *rpc.Message
 	if c := a.call; c == nil {
-		m = ownRequest(rpc.CallTool, rpc.Value(nil).With(rpc.Encode(name), "name").With(rpc.Value(args), "arguments"), a.meta)
-	} else if m = c.request; !c.opaque && !sameMeaning(m.Params.Get("arguments"), args) {
-		m = m.With(rpc.Value(args), "params", "arguments")
+		m = ownRequest(rpc.CallTool, rpc.Value(nil).With(rpc.Encode(a.tool), "name").With(rpc.Value(a.args), "arguments"), a.meta)
+	} else if m = c.request; !c.opaque && !sameMeaning(rpc.Value(c.args), a.args) {
+		m = m.With(rpc.Value(a.args), "params", "arguments")
 	}
-	if field := p.cfg.File.tools[name].keyField; field != nil {
-		m = m.With(rpc.Encode(key), append([]string{"params", "arguments"}, field...)...)
+	if field := a.s.p.declared(a.tool).keyField; field != nil {
+		m = m.With(rpc.Encode(a.key), append([]string{"params", "arguments"}, field...)...)
 	}
-	if listed, _ := p.catalog.get(name); len(listed.mirrored) > 0 && m.Version() != "" {
+	if listed, _ := a.s.user.catalog.get(a.tool); len(listed.mirrored) > 0 && m.Version() != "" {
 		sent := *m
 		if sent.Header = listed.header(m.Params.Get("arguments")); a.call != nil && m == a.call.request {
 			maps.Copy(sent.Header, m.Header) // for the server to check
 		}
 		m = &sent
 	}
-	return a, m
+	return m
 }
 
 func sameMeaning(given rpc.Value, stored json.RawMessage) bool {
@@ -76,23 +86,63 @@ func sameMeaning(given rpc.Value, stored json.RawMessage) bool {
 }
 
 // send makes the attempt's request, and waits for its response.
-func (a *attempt) send(ctx context.Context, m *rpc.Message) (*rpc.Message, error) {
-	if a.call == nil {
-		return a.s.conn.Start(ctx, m, nil)()
+func (a *attempt) send(ctx context.Context) (*rpc.Message, error) {
+	c := a.call
+	if c == nil {
+		return a.s.conn.Start(ctx, a.request(), nil)()
 	}
-	a.call.awaitTurn()
-	wait := a.s.conn.Start(ctx, m, a.call.related)
-	a.call.own.Store(a)
-	a.call.begin()
+	c.awaitTurn()
+	wait := a.s.conn.Start(ctx, a.request(), func(m *rpc.Message) { a.related(c, m) })
+	c.own.Store(a)
+	c.begin()
 	return wait()
+}
+
+// related passes on what the server sends in the course of sender's request. A
+// write's progress goes to every call that waits for it, under that call's own
+// token: a retry that heard none would time out as the first call did.
+func (a *attempt) related(sender *call, m *rpc.Message) {
+	if a.twin == (twin{}) || m.Method != rpc.Progress || m.Params.Get("progressToken").Key() != sender.progressToken().Key() {
+		sender.related(m)
+		return
+	}
+	for _, c := range a.audience() {
+		if token := c.progressToken(); token.Given() {
+			c.related(m.With(token, "params", "progressToken"))
+		}
+	}
+}
+
+// audience returns the calls that wait for a write: its own, and the retries that have joined it.
+func (a *attempt) audience() (calls []*call) {
+	a.s.p.mu.Lock()
+	defer a.s.p.mu.Unlock()
+	for c := range a.s.p.calls {
+		if c.twin == a.twin && c.ctx.Err() == nil {
+			calls = append(calls, c)
+		}
+	}
+	return calls
+}
+
+// complete sends a write, and follows it to its final response.
+func (a *attempt) complete(d declaration) (*rpc.Message, error) {
+	r, err := a.send(context.Background())
+	for err == nil && needsInput(r) && a.staysOpen(d, r) {
+		r, err = a.awaitInput(r)
+	}
+	if err == nil && taskID(r) != nil {
+		return a.awaitTask(r)
+	}
+	return r, err
 }
 
 // runRead is a read's function. The response reaches the client through the attempt.
 func (p *Proxy) runRead(ctx context.Context, name string, args json.RawMessage) (json.RawMessage, error) {
-	a, m := p.newAttempt(ctx, name, args, "")
+	a := newAttempt(ctx, name, args, "")
 	defer close(a.done)
-	if a.response, a.err = a.send(ctx, m); a.err == nil && isError(a.response) {
-		return nil, errors.New("the server answered with an error")
+	if a.response, a.err = a.send(ctx); a.err == nil && isError(a.response) {
+		return nil, errors.New(serverError)
 	}
 	return json.RawMessage("{}"), a.err
 }
@@ -100,11 +150,17 @@ func (p *Proxy) runRead(ctx context.Context, name string, args json.RawMessage) 
 // runWrite is a write's function. Nothing cancels its request: a server that is
 // told to cancel may still finish the write, and then keeps the reply to itself.
 func (p *Proxy) runWrite(ctx context.Context, name string, args json.RawMessage, key string) (json.RawMessage, error) {
-	a, m := p.newAttempt(ctx, name, args, key)
+	a := newAttempt(ctx, name, args, key)
 	if a.call == nil && rpc.Value(args).Get(digestOnly) != nil {
 		return nil, retry.Refused(errors.New("only a digest of its arguments is stored, so its client must make the call again"))
 	}
-	d := p.cfg.File.tools[name]
+	d := p.declared(name)
+	if a.call != nil {
+		a.twin = a.call.twin
+	} else {
+		a.twin = p.twinOf(a.s.user, name, execlayer.RequestFrom(ctx).ID, rpc.Value(args))
+	}
+	p.recall.errors.drop(a.intent)
 	p.mu.Lock()
 	p.attempts[a] = true
 	p.mu.Unlock()
@@ -116,9 +172,7 @@ func (p *Proxy) runWrite(ctx context.Context, name string, args json.RawMessage,
 	}
 	if !a.s.spawn(func() {
 		defer finish()
-		if a.response, a.err = a.send(context.Background(), m); a.err == nil && taskID(a.response) != nil {
-			a.response, a.err = a.awaitTask(a.response)
-		}
+		a.response, a.err = a.complete(d)
 	}) {
 		a.err = upstream.ErrNotSent
 		finish()
@@ -135,51 +189,6 @@ func (p *Proxy) runWrite(ctx context.Context, name string, args json.RawMessage,
 	case <-giveUp:
 		return nil, ctx.Err()
 	}
-}
-
-// storedError is the member of a stored output that holds a JSON-RPC error.
-const storedError = "execlayer/error"
-
-// outcome tells the layer what a write's response proves.
-func (a *attempt) outcome(d declaration) (json.RawMessage, error) {
-	// Such an intent happens once, so an error must not be taken for that once.
-	once := len(d.KeyFields) > 0 && !d.Idempotent || a.call != nil && a.call.named
-	switch r := a.response; {
-	case errors.Is(a.err, upstream.ErrNotSent):
-		return nil, retry.NotApplied(a.err)
-	case a.err != nil:
-		return nil, a.err
-	case needsInput(r):
-		// The continuation starts the same round again, under the same key and approval.
-		return nil, retry.NotApplied(errors.New("the server asked the client for input"))
-	case isError(r) && d.refuses(r):
-		return nil, retry.Refused(errors.New(errorText(r)))
-	case isError(r) && once:
-		return nil, errors.New("the server answered with an error: " + errorText(r))
-	case r.Error != nil:
-		return json.RawMessage(rpc.Value(nil).With(r.Error, storedError)), nil
-	case r.Result == nil:
-		return nil, errors.New("the server's reply has no result")
-	}
-	return json.RawMessage(a.response.Result), nil
-}
-
-func needsInput(r *rpc.Message) bool { return r.Result.Get("resultType").Text() == "input_required" }
-
-func isError(r *rpc.Message) bool { return r.Error != nil || r.Result.Get("isError").True() }
-
-// errorText returns the words of a JSON-RPC error, or of a result.
-func errorText(r *rpc.Message) string {
-	if r.Error != nil {
-		return r.Error.Get("message").Text()
-	}
-	var texts []string
-	for _, block := range r.Result.Get("content").Items() {
-		if text := block.Get("text").Text(); text != "" {
-			texts = append(texts, text)
-		}
-	}
-	return strings.Join(texts, "\n")
 }
 
 func (p *Proxy) findAttempt(match func(*attempt) bool) *attempt {

@@ -21,7 +21,7 @@ func TestMembersOfABatchGoThroughTheLayerOneByOne(t *testing.T) {
 	requireStatus(t, execlayer.AwaitingApproval, c.next())
 	c.cancel(`"e"`)
 	c.server.reply(edit, says("edited"))
-	requireReplay(t, "edited", c.try("edit", a))
+	requireCollected(t, "edited", c.try("edit", a))
 
 	for _, line := range []string{
 		`[]`, `[null]`, `[[` + editCall + `]]`, `[{"method":"tools/call","params":{"name":"edit"}}]`,

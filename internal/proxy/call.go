@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"encoding/json"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,13 +20,21 @@ type call struct {
 	detach  func() bool // after it, the end of the client's stream no longer ends ctx
 
 	// Of a tools/call.
-	name   string
-	opaque bool                    // the layer was given a digest for its arguments
-	named  bool                    // the host named its intent
-	own    atomic.Pointer[attempt] // the attempt that it made
+	name         string
+	listed       listing
+	args         json.RawMessage // as the layer is given them
+	twin         twin
+	conversation string
+	opaque       bool      // the layer was given a digest in their place
+	named        bool      // the host named its intent
+	withheld     bool      // its reply leaves out what belongs to someone else
+	answers      *question // of the proxy's, if it continues one
+	answerGiven  rpc.Value
+	own          atomic.Pointer[attempt] // the attempt that it made
 
 	*receipt
-	arrived   time.Time
+	arrived   time.Time // in real time
+	at        time.Time // the same, by the proxy's clock
 	begin     func()
 	begun     chan struct{} // it has been sent, or never will be
 	answering sync.Once
@@ -35,6 +44,8 @@ type call struct {
 // receipt is what a call's reply tells of an intent.
 type receipt struct {
 	p       *Proxy
+	user    *user
+	about   twin          // the call that made the intent
 	id      string        // the request's
 	order   int           // of the request in its session
 	sent    time.Time     // when the reply was; zero until the call is over
@@ -45,8 +56,9 @@ type receipt struct {
 
 func (s *session) newCall(stream context.Context, m *rpc.Message, out outlet) *call {
 	c := &call{
-		s: s, request: m, arrived: time.Now(), out: out, receipt: &receipt{p: s.p, id: m.ID.Key(), decided: make(chan struct{})},
-		begun: make(chan struct{}), answered: make(chan struct{}),
+		s: s, request: m, arrived: time.Now(), at: s.p.now(), out: out,
+		receipt: &receipt{p: s.p, user: s.user, id: m.ID.Key(), decided: make(chan struct{})},
+		begun:   make(chan struct{}), answered: make(chan struct{}),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	stop := context.AfterFunc(stream, func() { c.cancel(nil) })
@@ -75,11 +87,17 @@ func (r *receipt) missed() {
 	<-r.decided
 	if intent := r.told(); intent != "" {
 		r.unheard.Do(func() {
-			if err := r.p.writes.MarkUnheard(r.p.acting(context.Background()), intent); err != nil {
+			r.owe(intent)
+			if err := r.p.writes.MarkUnheard(r.user.acting(context.Background()), intent); err != nil {
 				r.p.cfg.Logger.Error("a reply was lost and the ledger could not be told, so a retry will run again", "intent", intent, "error", err)
 			}
 		})
 	}
+}
+
+// owe notes that the client has yet to be told of an intent.
+func (r *receipt) owe(intent string) {
+	r.p.recall.debts.put(intent, debt{intent, r.about, r.p.now()})
 }
 
 // turnWait is how long a call can keep later ones waiting. One that joins another is never sent.
@@ -98,6 +116,8 @@ func (c *call) awaitTurn() {
 		}
 	}
 }
+
+func (c *call) progressToken() rpc.Value { return c.request.Params.Get("_meta", "progressToken") }
 
 // related passes on what the server sends in the course of the call.
 func (c *call) related(m *rpc.Message) { c.s.toClient(c.out, m) }

@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -19,10 +18,13 @@ func (c *call) callTool() {
 		c.answer(rpc.Failure(c.request.ID, rpc.CodeInvalidParams, err.Error()+"; the call was not sent"))
 		return
 	}
-	read := c.p.isRead(c.name)
-	if err := c.p.wrap(c.name, read); err != nil {
+	read := c.p.isRead(c.name, c.listed)
+	if err = c.p.wrap(c.name, read, c.listed.schema != nil); err == nil {
+		c.args, err = c.spell(ctx)
+	}
+	if err != nil {
 		c.decide("")
-		c.p.cfg.Logger.Error("cannot wrap a tool", "error", err)
+		c.p.cfg.Logger.Error("cannot take a call", "tool", c.name, "error", err)
 		c.answer(c.render(execlayer.Reply{Status: execlayer.Unavailable,
 			Message: "This call could not be recorded, so it sent nothing. The proxy's log says why."}))
 		return
@@ -44,8 +46,8 @@ func (c *call) prepare() (context.Context, error) {
 	if c.name = params.Get("name").Text(); c.name == "" {
 		return nil, errors.New(`tools/call needs the "name" of a tool`)
 	}
-	c.s.describe(c)
-	ctx, err := c.identify(c.p.acting(c.ctx))
+	c.listed = c.s.describe(c)
+	ctx, err := c.identify(c.s.user.acting(c.ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -64,27 +66,32 @@ const digestOnly = "execlayer/sha256"
 // arguments, that is the server's affair, and their digest stands in for them.
 // A person who approves a call reads them, so there it cannot.
 func (c *call) through(ctx context.Context, layer *execlayer.Layer) execlayer.Reply {
-	args, file := c.request.Params.Get("arguments"), c.p.cfg.File
-	reply := layer.Call(ctx, c.p.fullName(c.name), json.RawMessage(args))
-	if reply.Status == execlayer.Invalid && file.rules == nil && !file.tools[c.name].readsArguments() {
+	reply := layer.Call(ctx, c.p.fullName(c.name), c.args)
+	if reply.Status == execlayer.Invalid && c.p.cfg.File.rules == nil && !c.p.declared(c.name).readsArguments() {
 		c.opaque = true
-		reply = layer.Call(ctx, c.p.fullName(c.name), fmt.Appendf(nil, `{%q:"%x"}`, digestOnly, sha256.Sum256(args)))
+		reply = layer.Call(ctx, c.p.fullName(c.name), fmt.Appendf(nil, `{%q:"%x"}`, digestOnly, sha256.Sum256(c.args)))
 	}
 	return reply
 }
 
+// write sees a write through, and notes whether its client heard the reply.
 func (c *call) write(ctx context.Context) {
 	c.p.enter(c)
 	defer c.p.exit(c)
-	reply := c.through(ctx, c.p.writes)
-	if reply.Status == execlayer.Unknown && c.p.cfg.File.tools[c.name].Timeout == 0 {
-		reply = c.outlast(ctx, reply)
-	}
-	if s := reply.Status; s.Open() || s == execlayer.Conflict {
+	if question := c.continueAttempt(); question != nil {
 		c.decide("")
-	} else {
-		c.decide(reply.IntentID)
+		c.pose(question)
+		return
 	}
+	reply, held := c.heldByError(ctx)
+	switch {
+	case held:
+	case c.answers != nil && c.answers.twin == c.twin:
+		reply = c.carryOut(ctx, c.answers, c.answerGiven)
+	default:
+		reply = c.consult(ctx, c.send(ctx))
+	}
+	reply = c.note(reply)
 	if c.s.isLeaving() {
 		c.cancel(errLeft)
 	}
@@ -97,6 +104,38 @@ func (c *call) write(ctx context.Context) {
 	if c.answer(c.render(reply)); c.ctx.Err() != nil {
 		c.missed()
 	}
+}
+
+// send takes a write through the layer.
+func (c *call) send(ctx context.Context) execlayer.Reply {
+	reply := c.through(ctx, c.p.writes)
+	if reply.Status == execlayer.Unknown && c.p.declared(c.name).Timeout == 0 {
+		return c.outlast(ctx, reply)
+	}
+	return reply
+}
+
+// note decides what a write's reply tells its client, and returns the reply as that client may see it.
+func (c *call) note(reply execlayer.Reply) execlayer.Reply {
+	intent, ended := reply.IntentID, !reply.Status.Open() && reply.Status != execlayer.Conflict
+	if reply.Status == execlayer.Held {
+		defer c.decide(intent)
+		return c.held(reply)
+	}
+	reply, c.about = c.withhold(reply), c.twin
+	if intent != "" && reply.Status != execlayer.Conflict && !c.s.shared {
+		c.s.intents.put(intent, true)
+	}
+	if ended && !c.withheld {
+		c.p.recall.debts.drop(intent)
+		c.decide(intent)
+		return reply
+	}
+	if reply.Status.Open() && c.ctx.Err() != nil {
+		c.owe(intent)
+	}
+	c.decide("")
+	return reply
 }
 
 // left reports whether the call's client has closed its side, and may still be reading.
@@ -114,7 +153,7 @@ func (c *call) outlast(ctx context.Context, reply execlayer.Reply) execlayer.Rep
 	case <-ctx.Done():
 		return reply
 	}
-	c.p.recorded(a.intent)
+	a.recorded()
 	if outcome := c.p.writes.Outcome(ctx, a.intent); outcome.IntentID == a.intent {
 		outcome.Replayed = c.own.Load() != a
 		return outcome

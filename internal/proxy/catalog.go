@@ -1,23 +1,62 @@
 package proxy
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"bytes"
+	"encoding/json"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"example.com/execlayer/internal/canon"
+	"example.com/execlayer/internal/params"
 	"example.com/execlayer/internal/proxy/rpc"
-	"example.com/execlayer/internal/proxy/upstream"
 )
 
 // listing is what a server's tool list says of one tool.
 type listing struct {
 	listed, readOnly, idempotent bool
 	mirrored                     map[string][]string // by header, the path of the argument that it mirrors
+	schema                       rpc.Value
+	lenient                      func() params.Lenient // compiled when first needed
+	vintage
+}
+
+// vintage says how long a list can be believed.
+type vintage struct {
+	edition int // of the catalog, when the list was asked for
+	asked   time.Time
+	ttl     time.Duration
+}
+
+// forever is the ttl of a list that gives none, as before 2026-07-28. It stands until the server announces a change.
+const forever = 100 * 365 * 24 * time.Hour
+
+// freshAt reports whether the list will do for a call that arrived at t. One asked
+// for since then always does, or a ttlMs of 0 could never be met.
+func (v vintage) freshAt(t time.Time) bool { return !t.After(v.asked.Add(v.ttl)) }
+
+func ttlOf(page *rpc.Message) time.Duration {
+	ms, err := strconv.ParseFloat(string(page.Result.Get("ttlMs")), 64)
+	if err != nil {
+		return forever
+	}
+	return time.Duration(min(max(ms, 0), float64(forever.Milliseconds()))) * time.Millisecond
+}
+
+// read returns args as the server will read them, given the tool's schema.
+func (l listing) read(args json.RawMessage) json.RawMessage {
+	if l.lenient == nil {
+		return args
+	}
+	return l.lenient().Read(args)
+}
+
+// doubted returns the listing less its hints. A schema that may be old is still better than none.
+func (l listing) doubted() listing {
+	l.listed, l.readOnly, l.idempotent = false, false, false
+	return l
 }
 
 // catalog remembers the tool lists that pass by.
@@ -27,35 +66,44 @@ type catalog struct {
 	edition int // how often the server has said that its list changed
 }
 
+// get returns a tool's listing. If the server has announced a change since that
+// was asked for, it may be the old one, and vouches for nothing.
 func (c *catalog) get(name string) (_ listing, edition int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.tools[name], c.edition
+	l := c.tools[name]
+	if l.edition != c.edition {
+		l = l.doubted()
+	}
+	return l, c.edition
 }
 
 func (c *catalog) forget() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.tools, c.edition = nil, c.edition+1
+	c.edition++
 }
 
-// put notes a tool from a list that was asked for at edition. If the server has
-// announced a change since, the list may be the old one, and vouches for nothing.
-func (c *catalog) put(tool rpc.Value, edition int) {
+func (c *catalog) put(tool rpc.Value, v vintage) {
+	name, schema := tool.Get("name").Text(), tool.Get("inputSchema")
 	l := listing{
-		listed: true, mirrored: map[string][]string{},
+		listed: true, mirrored: map[string][]string{}, schema: schema, vintage: v,
 		readOnly: tool.Get("annotations", "readOnlyHint").True(), idempotent: tool.Get("annotations", "idempotentHint").True(),
+		lenient: sync.OnceValue(func() params.Lenient { return params.NewLenient(schema) }),
 	}
-	findMirrored(tool.Get("inputSchema"), nil, l.mirrored)
+	findMirrored(schema, nil, l.mirrored)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.tools == nil {
 		c.tools = map[string]listing{}
 	}
-	if edition != c.edition {
-		l = listing{mirrored: l.mirrored}
+	old, known := c.tools[name]
+	if known && bytes.Equal(old.schema, schema) {
+		l.lenient = old.lenient
 	}
-	c.tools[tool.Get("name").Text()] = l
+	if !known || !old.asked.After(v.asked) {
+		c.tools[name] = l
+	}
 }
 
 const maxMirrorDepth = 16
@@ -85,95 +133,4 @@ func (l listing) header(args rpc.Value) http.Header {
 		}
 	}
 	return h
-}
-
-// learn takes in tools from a server's list, which may be the whole of it.
-func (p *Proxy) learn(tools []rpc.Value, edition int, whole bool) {
-	for _, tool := range tools {
-		p.catalog.put(tool, edition)
-		// The worker runs an approved call only if its tool is wrapped.
-		if name := tool.Get("name").Text(); p.cfg.File.waits && !p.isRead(name) {
-			if err := p.wrap(name, false); err != nil {
-				p.cfg.Logger.Warn("cannot wrap a tool", "error", err)
-			}
-		}
-	}
-	for name, d := range p.cfg.File.tools {
-		if l, latest := p.catalog.get(name); whole && latest == edition && !l.listed {
-			p.cfg.Logger.Warn("the file declares a tool that the server does not list", "tool", name, "at", d.pos)
-		}
-	}
-}
-
-// listWait bounds the proxy's own request for the tool list. Without the list,
-// a tool counts as a write.
-const listWait = 5 * time.Second
-
-// describe makes sure that the server has been asked about a call's tool, since
-// a client need not list the tools before it calls one.
-func (s *session) describe(c *call) {
-	if l, _ := s.p.catalog.get(c.name); l.listed {
-		return
-	}
-	select {
-	case s.listing <- struct{}{}:
-		defer func() { <-s.listing }()
-	case <-c.ctx.Done():
-		return
-	}
-	if l, edition := s.p.catalog.get(c.name); !l.listed && s.listed <= edition {
-		ctx, cancel := context.WithTimeout(c.ctx, listWait)
-		defer cancel()
-		tools, err := listTools(ctx, s.conn, protocolMeta(c.request))
-		if s.p.learn(tools, edition, err == nil); c.ctx.Err() == nil {
-			s.listed = edition + 1
-		}
-	}
-}
-
-const maxPages = 1000
-
-// listTools reads every page of a server's tool list.
-func listTools(ctx context.Context, conn upstream.Conn, meta rpc.Value) (tools []rpc.Value, _ error) {
-	params := rpc.Value("{}")
-	for range maxPages {
-		response, err := ask(ctx, conn, rpc.ListTools, params, meta)
-		if err == nil && response.Error != nil {
-			err = fmt.Errorf("the server answered %q", errorText(response))
-		}
-		if err != nil {
-			return tools, fmt.Errorf("cannot list the tools: %w", err)
-		}
-		tools = append(tools, response.Result.Get("tools").Items()...)
-		next := response.Result.Get("nextCursor")
-		if next.Text() == "" {
-			return tools, nil
-		}
-		params = params.With(next, "cursor")
-	}
-	return tools, errors.New("the server's tool list does not end")
-}
-
-// ask makes a request of the proxy's own.
-func ask(ctx context.Context, conn upstream.Conn, method string, params, meta rpc.Value) (*rpc.Message, error) {
-	return conn.Start(ctx, ownRequest(method, params, meta), nil)()
-}
-
-func ownRequest(method string, params, meta rpc.Value) *rpc.Message {
-	if meta != nil {
-		params = params.With(meta, "_meta")
-	}
-	return rpc.Request(rpc.NewID(), method, params)
-}
-
-// protocolMeta returns the part of a request's _meta that every request needs
-// from 2026-07-28, and nil before that.
-func protocolMeta(request *rpc.Message) (meta rpc.Value) {
-	given := request.Params.Get("_meta")
-	for _, name := range []string{"protocolVersion", "clientInfo", "clientCapabilities"} {
-		if v := given.Get(rpc.MetaPrefix + name); v != nil {
-			meta = meta.With(v, rpc.MetaPrefix+name)
-		}
-	}
-	return meta
 }

@@ -26,7 +26,7 @@ func Draft(ctx context.Context, server upstream.Server, name string, logger *slo
 	if err != nil {
 		return "", fmt.Errorf("cannot reach the server: %w", err)
 	}
-	tools, err := listTools(ctx, conn, meta)
+	tools, _, err := listTools(ctx, conn, meta)
 	if err != nil {
 		return "", err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/params"
 	"example.com/execlayer/internal/proxy/rpc"
 	"example.com/execlayer/internal/yamlfile"
 	"example.com/execlayer/internal/yamlrules"
@@ -20,6 +21,8 @@ type File struct {
 	tools  map[string]declaration
 	rules  policy.Policy // nil: there are none, and calls execute
 	waits  bool          // a rule can make a call wait for a person
+
+	ruleList yamlfile.Node
 }
 
 // declaration is what the file says of one tool.
@@ -29,6 +32,7 @@ type declaration struct {
 	write    bool     // it is declared to be one, whatever the server hints
 	keyField []string // the path of the argument that takes an idempotency key
 	refusals []refusal
+	spec     *params.Spec // reads arguments as the layer does
 }
 
 // refusal matches errors that prove that nothing happened.
@@ -58,31 +62,26 @@ func ReadFile(path string) (File, error) {
 		return File{}, err
 	}
 	fields := root.Fields("server", "tools", "rules")
-	f := File{server: fields["server"].Text(), tools: map[string]declaration{}}
+	f := File{server: fields["server"].Text(), tools: map[string]declaration{}, ruleList: fields["rules"]}
 	if err := CheckName(f.server); err != nil {
 		fields["server"].Failf("%v", err)
 	}
 	for _, e := range fields["tools"].Entries() {
 		f.tools[e.Key.Text()] = declare(e)
 	}
-	if rules := fields["rules"]; rules.Present() {
-		if f.rules, err = yamlrules.Compile(rules); err != nil {
+	if f.ruleList.Present() {
+		if f.rules, err = yamlrules.Compile(f.ruleList); err != nil {
 			return File{}, err
 		}
-		f.waits = slices.ContainsFunc(rules.List(), waitsForPerson)
+		f.checkEffects()
+		f.waits = slices.ContainsFunc(f.ruleList.List(), func(rule yamlfile.Node) bool {
+			return levelOf(rule) == policy.Draft || levelOf(rule) == policy.RequireApproval
+		})
 	}
 	if err := root.Err(); err != nil {
 		return File{}, err
 	}
 	return f, nil
-}
-
-func waitsForPerson(rule yamlfile.Node) bool {
-	return slices.ContainsFunc(rule.Entries(), func(e yamlfile.Entry) bool {
-		var level policy.Level
-		return e.Key.Text() == "level" && level.UnmarshalText([]byte(e.Value.Text())) == nil &&
-			(level == policy.Draft || level == policy.RequireApproval)
-	})
 }
 
 func declare(e yamlfile.Entry) declaration {
@@ -106,6 +105,8 @@ func declare(e yamlfile.Entry) declaration {
 	} else {
 		f["service_dedupes"].Failf(`"service_dedupes" needs "idempotency_key", the argument that takes the key`)
 	}
+	// What is wrong with these fields is reported when the tool is wrapped.
+	d.spec, _ = params.New[json.RawMessage](nil, params.Fields{Key: d.KeyFields, Ignore: d.IgnoreFields})
 	for _, item := range f["refusals"].List() {
 		d.refusals = append(d.refusals, readRefusal(item))
 	}

@@ -81,7 +81,7 @@ func TestDeclaredTimeoutAnswersUnknownAndKeepsTheLateReply(t *testing.T) {
 	requireStatus(t, execlayer.Unknown, c.next())
 	c.server.reply(slow, says("edited"))
 	r.await(ledger.Succeeded)
-	requireReplay(t, "edited", c.try("edit", a))
+	requireCollected(t, "edited", c.try("edit", a))
 	r.requireEffects(a)
 }
 
@@ -126,7 +126,7 @@ func TestApprovedCallRunsOnceAClientConnects(t *testing.T) {
 	c.next()
 	c.server.reply(r.timed(c.server), says("edited"))
 	r.await(ledger.Succeeded)
-	requireReplay(t, "edited", c.try("edit", a))
+	requireCollected(t, "edited", c.try("edit", a))
 	requireStatus(t, execlayer.AwaitingApproval, c.try("edit", a))
 	r.requireEffects(a)
 }
@@ -164,7 +164,7 @@ func TestSecretReachesTheServerAndNotTheLedger(t *testing.T) {
 	r.cfg.SealKeys = [][]byte{bytes.Repeat([]byte{7}, 32)}
 	c := r.start()
 	c.server.reply(c.abandon("edit", args), says("charged 4242424242424242"))
-	requireReplay(t, "charged 4242424242424242", c.try("edit", args))
+	requireCollected(t, "charged 4242424242424242", c.try("edit", args))
 	c.out.Close()
 	require.NoError(t, receive(t, c.exited))
 	r.requireEffects(args)

@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -40,19 +41,57 @@ func (c *call) identify(ctx context.Context) (context.Context, error) {
 	standIn := fmt.Sprintf("mcp:%.200s", cmp.Or(meta.Get(rpc.MetaPrefix+"clientInfo", "name").Text(), c.s.client))
 	c.s.mu.Unlock()
 	request.Conversation = cmp.Or(request.Conversation, standIn)
+	c.conversation = request.Conversation
 
-	d := c.p.cfg.File.tools[c.name]
-	listed, _ := c.p.catalog.get(c.name)
+	d, args := c.p.declared(c.name), c.request.Params.Get("arguments")
+	var repeatAfter time.Duration
 	switch c.named = intent != nil; {
 	case c.named:
 		// An intent counts across its tenant, and one actor must not collect another's result.
-		ctx = execlayer.WithIntent(ctx, "actor "+c.p.cfg.Actor.ID, intent...)
+		ctx = execlayer.WithIntent(ctx, "actor "+c.s.user.Actor.ID, intent...)
 	case len(d.KeyFields) > 0:
-	case request.ID == "" || listed.idempotent: // A, B, A must end as A, and the repeat does no harm
-		request.ID = cmp.Or(request.ID, standIn)
-		ctx = scope.WithStandIn(ctx, cmp.Or(d.RepeatAfter, time.Nanosecond))
+	case request.ID == "" || c.listed.idempotent: // A, B, A must end as A, and the repeat does no harm
+		request.ID, repeatAfter = cmp.Or(request.ID, standIn), cmp.Or(d.RepeatAfter, time.Nanosecond)
+	}
+	if c.p.isRead(c.name, c.listed) {
+		return execlayer.WithRequest(ctx, request), nil
+	}
+	if c.twin = c.p.twinOf(c.s.user, c.name, request.ID, args); c.named {
+		c.twin.scope = fmt.Sprintf("%q", intent)
+	}
+	if repeatAfter > 0 {
+		// A stranger's call that it held has made the layer take the reply for heard.
+		if c.s.anonymous && len(c.owed(func(owed debt) bool { return owed.twin == c.twin })) > 0 {
+			repeatAfter = max(repeatAfter, c.p.expiry(d))
+		}
+		ctx = scope.WithStandIn(ctx, repeatAfter)
 	}
 	return execlayer.WithRequest(ctx, request), nil
+}
+
+// twin is equal for two writes of one user if the layer would take one for a repeat
+// of the other. The layer names a call's intent only once the call is over, and
+// the proxy must know sooner which attempt a retry is waiting for.
+type twin struct {
+	user        *user
+	tool, scope string
+	digest      [sha256.Size]byte
+}
+
+func (p *Proxy) twinOf(u *user, tool, request string, args rpc.Value) twin {
+	t, d := twin{user: u, tool: tool, scope: request}, p.declared(tool)
+	if len(d.KeyFields) > 0 {
+		l, _ := u.catalog.get(tool)
+		if args = rpc.Value(l.read(json.RawMessage(args))); !d.PerRequest {
+			t.scope = ""
+		}
+	}
+	if parsed, err := d.spec.Parse(args); err == nil {
+		t.digest = parsed.Digest
+	} else {
+		t.digest = sha256.Sum256(args)
+	}
+	return t
 }
 
 func readRequest(meta rpc.Value) (execlayer.Request, error) {

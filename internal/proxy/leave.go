@@ -54,6 +54,9 @@ func (s *session) isLeaving() bool {
 func (s *session) leave() {
 	s.mu.Lock()
 	asked := s.asked
+	if !s.leaving {
+		close(s.gone)
+	}
 	s.leaving, s.asked = true, map[string]rpc.Value{}
 	s.mu.Unlock()
 	s.p.mu.Lock()
@@ -74,7 +77,7 @@ func (s *session) close() {
 	for a := s.attempt(); a != nil; a = s.attempt() {
 		select {
 		case <-a.done:
-			s.p.recorded(a.intent)
+			a.recorded()
 		case <-limit:
 			s.conn.Close()
 		}

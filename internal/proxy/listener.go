@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -21,8 +20,8 @@ import (
 const minToken = 16
 
 // ListenAddress returns the address to listen on for what a person typed. A port
-// alone is on loopback. Any other interface needs a token.
-func ListenAddress(typed, token string) (string, error) {
+// alone is on loopback. Any other interface needs a token, or users.
+func ListenAddress(typed, token string, users ...User) (string, error) {
 	if !strings.Contains(typed, ":") {
 		typed = ":" + typed
 	}
@@ -34,7 +33,7 @@ func ListenAddress(typed, token string) (string, error) {
 		return "", fmt.Errorf("the token must have at least %d characters", minToken)
 	case host == "" || host == "localhost":
 		host = "127.0.0.1"
-	case !isLoopback(host) && token == "":
+	case !isLoopback(host) && token == "" && len(users) == 0:
 		return "", fmt.Errorf("anyone who can reach %s could call the server's tools, so it needs a token", host)
 	}
 	return net.JoinHostPort(host, port), nil
@@ -47,14 +46,28 @@ func isLoopback(host string) bool {
 
 // listener serves the streamable HTTP transport.
 type listener struct {
-	token    string
+	// byToken holds the users by their tokens' digests. Timing a search for a
+	// digest tells nobody how near their guess at a token was.
+	byToken  map[[sha256.Size]byte]*user
+	anyone   *user // if no token is needed
 	sessions *sessions
 }
 
 // Serve answers HTTP clients at /mcp until ctx ends, and returns once the writes
-// under way have their replies. If token is set, clients send it as a bearer token.
+// under way have their replies. A client sends its user's token as a bearer token or,
+// if the proxy has no users, token if that is set.
 func (p *Proxy) Serve(ctx context.Context, ln net.Listener, token string) error {
-	l := &listener{token: token, sessions: &sessions{p: p, byID: map[string]*httpSession{}}}
+	l := &listener{byToken: map[[sha256.Size]byte]*user{}, sessions: &sessions{p: p, byID: map[sessionKey]*httpSession{}}}
+	for _, u := range p.users {
+		switch {
+		case len(p.cfg.Users) > 0:
+			l.byToken[u.token] = u
+		case token != "":
+			l.byToken[sha256.Sum256([]byte(token))] = u
+		default:
+			l.anyone = u
+		}
+	}
 	server := &http.Server{
 		Handler: l, ReadHeaderTimeout: clientWait, IdleTimeout: 5 * time.Minute,
 		ErrorLog: slog.NewLogLogger(p.cfg.Logger.Handler(), slog.LevelWarn),
@@ -69,7 +82,8 @@ func (p *Proxy) Serve(ctx context.Context, ln net.Listener, token string) error 
 }
 
 func (l *listener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if status, why := l.admit(r); status != 0 {
+	u := l.userOf(r)
+	if status, why := l.admit(r, u); status != 0 {
 		if status == http.StatusUnauthorized {
 			w.Header().Set("WWW-Authenticate", "Bearer")
 		}
@@ -78,7 +92,7 @@ func (l *listener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	var s *httpSession
 	if id := r.Header.Get(rpc.HeaderSession); id != "" {
-		if s = l.sessions.get(id); s == nil {
+		if s = l.sessions.get(u, id); s == nil {
 			refuse(w, http.StatusNotFound, "the session has ended; initialize a new one")
 			return
 		}
@@ -86,7 +100,7 @@ func (l *listener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	switch {
 	case r.Method == http.MethodPost:
-		l.post(w, r, s)
+		l.post(w, r, u, s)
 	case r.Method == http.MethodGet && s != nil && r.Header.Get("Last-Event-ID") == "":
 		s.listen(w, r)
 	case r.Method == http.MethodDelete && s != nil:
@@ -98,28 +112,34 @@ func (l *listener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// userOf returns who sent a request, or nil if its token is nobody's.
+func (l *listener) userOf(r *http.Request) *user {
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); l.anyone == nil && strings.EqualFold(scheme, "Bearer") {
+		return l.byToken[sha256.Sum256([]byte(token))]
+	}
+	return l.anyone
+}
+
 // admit keeps out web pages and strangers. It returns zero, or a status and its reason.
-func (l *listener) admit(r *http.Request) (int, string) {
+func (l *listener) admit(r *http.Request, u *user) (int, string) {
 	origin, err := url.Parse(r.Header.Get("Origin"))
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given, want := sha256.Sum256([]byte(token)), sha256.Sum256([]byte(l.token))
 	kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	switch {
 	case r.Header.Get("Origin") != "" && (err != nil || !isLoopback(origin.Hostname())):
 		return http.StatusForbidden, "a web page from elsewhere may not call it"
-	case l.token == "" && !isLoopback((&url.URL{Host: r.Host}).Hostname()):
+	case l.anyone != nil && !isLoopback((&url.URL{Host: r.Host}).Hostname()):
 		return http.StatusForbidden, "without a token it answers only to localhost"
 	case r.URL.Path != "/mcp" && r.URL.Path != "/":
 		return http.StatusNotFound, "the endpoint is /mcp"
-	case l.token != "" && (!strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(given[:], want[:]) != 1):
-		return http.StatusUnauthorized, "send its token as a bearer token"
+	case u == nil:
+		return http.StatusUnauthorized, "send a token that it knows as a bearer token"
 	case r.Method == http.MethodPost && kind != "application/json":
 		return http.StatusUnsupportedMediaType, "the Content-Type must be application/json"
 	}
 	return 0, ""
 }
 
-func (l *listener) post(w http.ResponseWriter, r *http.Request, s *httpSession) {
+func (l *listener) post(w http.ResponseWriter, r *http.Request, u *user, s *httpSession) {
 	m, err := rpc.ReadAll(http.MaxBytesReader(w, r.Body, 2*rpc.MaxMessage))
 	if bad, ok := errors.AsType[*rpc.Fault](err); ok && s != nil {
 		s.fault(w, r, bad)
@@ -137,7 +157,7 @@ func (l *listener) post(w http.ResponseWriter, r *http.Request, s *httpSession) 
 	}
 	opening := s == nil && m.Method == rpc.Initialize && m.IsRequest()
 	if s == nil {
-		if s, err = l.sessions.open(!opening); err != nil {
+		if s, err = l.sessions.open(u, !opening); err != nil {
 			writeJSON(w, http.StatusServiceUnavailable, rpc.Failure(m.ID, rpc.CodeInternal, err.Error()))
 			return
 		}

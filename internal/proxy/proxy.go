@@ -6,7 +6,7 @@ package proxy
 
 import (
 	"cmp"
-	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/params"
 	"example.com/execlayer/internal/proxy/upstream"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
@@ -31,7 +32,11 @@ type Config struct {
 	Name string
 	File File
 	// Actor is who every call is made for. An empty ID means "agent".
-	Actor    execlayer.Actor
+	Actor execlayer.Actor
+	// Users replace Actor and Server for a listener, and only they may call it.
+	Users []User
+	// Person, if it has an ID, is who sits at a stdio client. Approvals and unknowns are put to them.
+	Person   execlayer.Actor
 	SealKeys [][]byte
 	Logger   *slog.Logger
 	Clock    execlayer.Clock // nil: real time
@@ -43,7 +48,10 @@ type Proxy struct {
 	// A server can change its mind about readOnlyHint, and a layer wraps a name
 	// once, so reads have a layer of their own on the same ledger.
 	reads, writes *execlayer.Layer
-	catalog       catalog
+	users         map[string]*user // by their actors' IDs
+	anyArgs       *params.Spec     // of a tool that the file does not declare
+	ruled         ruledTools
+	recall        recall
 
 	wrapping sync.Mutex
 	wrapped  map[wrapping]bool
@@ -64,15 +72,28 @@ func New(store ledger.Store, cfg Config) (*Proxy, error) {
 	if err := CheckName(cfg.Name); err != nil {
 		return nil, err
 	}
+	var err error
+	if cfg.File, err = cfg.File.named(cfg.Name); err != nil {
+		return nil, err
+	}
 	p := &Proxy{
-		cfg: cfg, wrapped: map[wrapping]bool{},
+		cfg: cfg, users: map[string]*user{}, wrapped: map[wrapping]bool{},
 		calls: map[*call]bool{}, attempts: map[*attempt]bool{}, routes: map[*session]route{},
 	}
+	for _, u := range cfg.Users {
+		p.users[u.Actor.ID] = &user{User: u}
+	}
+	if len(p.users) == 0 {
+		p.users[cfg.Actor.ID] = &user{User: User{Actor: cfg.Actor, Server: cfg.Server}}
+	}
+	if p.anyArgs, err = params.New[json.RawMessage](nil, params.Fields{}); err != nil {
+		return nil, err
+	}
+	p.ruled.expect(cfg.File)
 	settings := execlayer.Config{Resume: p.resume, SealKeys: cfg.SealKeys, Logger: cfg.Logger, Clock: cfg.Clock}
 	if cfg.File.rules != nil {
 		settings.Policy = policy.Func(p.decide)
 	}
-	var err error
 	if p.writes, err = execlayer.New(store, settings); err != nil {
 		return nil, err
 	}
@@ -83,7 +104,7 @@ func New(store ledger.Store, cfg Config) (*Proxy, error) {
 	// Wrapping now refuses a bad declaration at start, and lets the worker finish what an earlier run left.
 	for _, name := range slices.Sorted(maps.Keys(cfg.File.tools)) {
 		d := cfg.File.tools[name]
-		if err := p.wrap(name, d.ReadOnly); err != nil {
+		if err := p.wrap(name, d.ReadOnly, true); err != nil {
 			return nil, errors.Join(&DeclarationError{d.pos, err}, p.Close())
 		}
 	}
@@ -104,55 +125,9 @@ func CheckName(name string) error {
 // Close waits for the layer's work. Call it once serving has returned.
 func (p *Proxy) Close() error { return errors.Join(p.writes.Close(), p.reads.Close()) }
 
-// decide asks the file's rules about a tool by the server's own name for it.
-// They never see readOnlyHint: only the file can vouch for a read.
-func (p *Proxy) decide(ctx context.Context, c policy.Call) (policy.Decision, error) {
-	c.Tool = strings.TrimPrefix(c.Tool, p.cfg.Name+"/")
-	hinted := c.ReadOnly && !p.cfg.File.tools[c.Tool].ReadOnly
-	c.ReadOnly = c.ReadOnly && !hinted
-	d, err := p.cfg.File.rules.Decide(ctx, c)
-	if hinted && d.Level != policy.Deny && d.Level != policy.Execute {
-		d.Level, d.Reason = policy.Deny, "only the server says that it is read-only; the proxy's file must declare read_only for it"
-	}
-	return d, err
-}
-
-// acting returns ctx with the proxy's actor.
-func (p *Proxy) acting(ctx context.Context) context.Context {
-	return execlayer.WithActor(ctx, p.cfg.Actor)
-}
-
 func (p *Proxy) now() time.Time {
 	if p.cfg.Clock != nil {
 		return p.cfg.Clock.Now()
 	}
 	return time.Now()
-}
-
-// resume gives the worker a way to the server: any client's that is still connected.
-func (p *Proxy) resume(ctx context.Context, _ ledger.Record) (context.Context, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for s, r := range p.routes {
-		if s.conn.Context().Err() == nil {
-			return context.WithValue(ctx, routeKey{}, r), nil
-		}
-	}
-	return nil, errors.New("no client has connected to the server")
-}
-
-// recordWait bounds the wait for the layer to store an attempt's end.
-const recordWait = 2 * time.Second
-
-// recorded waits for the layer to store the end of an attempt that has
-// returned. It does that in the background if no caller was still waiting.
-func (p *Proxy) recorded(intent string) {
-	ctx, cancel := context.WithTimeout(p.acting(context.Background()), recordWait)
-	defer cancel()
-	for {
-		if r, err := p.writes.Get(ctx, intent); err != nil || r.State != ledger.Running {
-			return
-		}
-		time.Sleep(5 * time.Millisecond)
-	}
 }

@@ -60,7 +60,7 @@ func TestArgumentsAreTheServersToJudge(t *testing.T) {
 	}
 	for _, args := range odd {
 		c.server.reply(c.abandon("edit", args), says("taken"))
-		requireReplay(t, "taken", c.try("edit", args))
+		requireCollected(t, "taken", c.try("edit", args))
 	}
 	r.requireEffects(odd...)
 	c.do("look", odd[0], says("read"))
@@ -87,7 +87,7 @@ func TestToolThatStopsBeingReadOnlyIsProtected(t *testing.T) {
 	c.server.send(`{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}`)
 	c.next()
 	c.server.reply(c.abandon("look", b), says("wrote"))
-	requireReplay(t, "wrote", c.try("look", b))
+	requireCollected(t, "wrote", c.try("look", b))
 	r.requireEffects(a, b)
 }
 
@@ -105,7 +105,7 @@ func TestListThatCrossesAChangeVouchesForNoRead(t *testing.T) {
 	case m := <-c.server.inbox:
 		require.FailNow(t, "the server was told more", "%s", m.Raw)
 	case m := <-c.inbox:
-		requireReplay(t, "wrote", m)
+		requireCollected(t, "wrote", m)
 	}
 	r.requireEffects(a)
 }

@@ -1,17 +1,14 @@
 package proxy
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/proxy/rpc"
 	"example.com/execlayer/internal/proxy/upstream"
-	"example.com/execlayer/ledger"
 )
 
 // render returns the response to a tools/call. A call that got its own answer
@@ -28,11 +25,11 @@ func (c *call) render(reply execlayer.Reply) *rpc.Message {
 	}
 	// The model knows a tool by the server's name for it.
 	reply.Message = strings.ReplaceAll(reply.Message, c.p.fullName(c.name), c.name)
-	m := c.status(reply)
-	if reply.Status == execlayer.Succeeded {
-		if m = c.replay(reply); isError(m) {
-			reply.Message = "The server answered the same call with this error, which does not prove that nothing happened. It was not sent again."
-		}
+	m := c.replay(reply)
+	if m == nil {
+		m = c.status(reply)
+	} else if isError(m) {
+		reply.Message = "The server answered the same call with this error, which does not prove that nothing happened. It was not sent again."
 	}
 	if reply.Output = nil; m.Error == nil {
 		m = m.With(rpc.Encode(reply), "result", "_meta", metaReply)
@@ -61,49 +58,13 @@ func (c *call) ownResponse() (*rpc.Message, error) {
 	return nil, nil
 }
 
-// stored returns a stored output as a response. One that a person gave by hand
-// need not be a tool result, and is then shown as text.
-func stored(id, output rpc.Value) *rpc.Message {
-	if failure := output.Get(storedError); failure != nil {
-		return rpc.Response(id, "error", failure)
-	}
-	if output.Get("content") == nil && output.Get("structuredContent") == nil {
-		result := rpc.Value(nil).With(rpc.Encode([]rpc.Value{text(string(output))}), "content")
-		if output.IsObject() {
-			result = result.With(output, "structuredContent")
-		}
-		output = result
-	}
-	return rpc.Response(id, "result", output)
-}
-
-// replay returns an earlier call's result as it was. One so old that the world
-// may have moved on says so as well, or it would pass for a fresh effect.
-func (c *call) replay(reply execlayer.Reply) *rpc.Message {
-	m := stored(c.request.ID, rpc.Value(reply.Output))
-	if m.Error != nil || c.ctx.Err() != nil {
-		return m
-	}
-	record, _ := c.p.writes.Get(c.p.acting(context.Background()), reply.IntentID)
-	var sent time.Time
-	for _, e := range record.History {
-		if e.Kind == ledger.EventSent {
-			sent = e.Time
-		}
-	}
-	if sent.IsZero() || c.p.now().Sub(sent) < patience {
-		return m
-	}
-	note := fmt.Sprintf("This is the result of the same call made at %s. It was not done again.", sent.Format(time.RFC3339))
-	return m.With(rpc.Encode(append(m.Result.Get("content").Items(), text(note))), "result", "content")
-}
-
 // status returns a reply that is no result of the server's. It is an error with
 // text alone, the one form that a client accepts whatever the tool's outputSchema.
 func (c *call) status(reply execlayer.Reply) *rpc.Message {
 	var earlier []rpc.Value
 	switch settle := fmt.Sprintf(" To settle it, a person checks the server and runs `execlayer resolve %s` "+
 		"on the proxy's ledger, with --happened or --did-not-happen.", reply.IntentID); {
+	case c.withheld:
 	case reply.Status == execlayer.Unknown:
 		reply.Message += settle
 	case reply.Status == execlayer.Held && reply.Output == nil:
@@ -118,7 +79,7 @@ func (c *call) status(reply execlayer.Reply) *rpc.Message {
 		reply.Message += " If this call is meant as a further operation, make it again and it will be sent. The earlier call's reply follows."
 	}
 	content := append([]rpc.Value{text(reply.Message)}, earlier...)
-	return rpc.Response(c.request.ID, "result", rpc.Value(`{"isError":true}`).With(rpc.Encode(content), "content"))
+	return rpc.Response(c.request.ID, "result", failedResult(content...))
 }
 
 func text(s string) rpc.Value { return rpc.Value(`{"type":"text"}`).With(rpc.Encode(s), "text") }

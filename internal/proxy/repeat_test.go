@@ -24,7 +24,7 @@ func TestRetryAfterCancellationJoinsTheRunningCall(t *testing.T) {
 
 	got := c.next()
 	require.Equal(t, retry, string(got.ID))
-	requireReplay(t, "edited", got)
+	requireCollected(t, "edited", got)
 	r.requireEffects(a)
 	require.Empty(t, c.server.inbox, "the cancellation of a write was forwarded")
 }
@@ -35,7 +35,7 @@ func TestLateReplyIsKeptForTheRetry(t *testing.T) {
 	c.server.reply(c.abandon("edit", a), says("edited"))
 	r.await(ledger.Succeeded)
 
-	requireReplay(t, "edited", c.try("edit", a))
+	requireCollected(t, "edited", c.try("edit", a))
 	r.requireEffects(a)
 	require.Equal(t, "again", textOf(c.do("edit", a, says("again"))), "once heard, the same call is new")
 }
@@ -56,7 +56,7 @@ func TestCancellationThatCrossesTheReplyCountsAsUnheard(t *testing.T) {
 		for string(got.ID) != retry {
 			got = c.next()
 		}
-		requireReplay(t, "edited", got)
+		requireCollected(t, "edited", got)
 	}
 	require.Len(t, r.effects, 50)
 }
@@ -121,7 +121,7 @@ func TestHeldReplyThatIsLostHoldsAgain(t *testing.T) {
 	r := newRig(t, "")
 	c := r.start()
 	c.server.reply(c.abandon("edit", a), complains("disk full"))
-	r.await(ledger.Succeeded)
+	r.await(ledger.Failed)
 	c.cancel(string(c.try("edit", b).ID))
 
 	held := c.try("edit", b)
@@ -200,7 +200,7 @@ func TestReplyOutlivesItsClient(t *testing.T) {
 			}
 			require.NoError(t, receive(t, c.exited))
 
-			requireReplay(t, "edited", r.start().try("edit", a))
+			requireCollected(t, "edited", r.start().try("edit", a))
 			r.requireEffects(a)
 		})
 	}
@@ -262,7 +262,8 @@ func TestUnheardErrorIsNotTakenForNothingHappened(t *testing.T) {
 	c := r.start()
 	c.server.reply(c.abandon("edit", a), complains("half done"))
 	got := c.try("edit", a)
-	requireReplay(t, "half done", got)
+	requireStatus(t, execlayer.Failed, got)
+	require.Equal(t, "half done", textOf(got))
 	require.True(t, got.Result.Get("isError").True())
 	require.Contains(t, got.Result.Get("_meta", "execlayer/reply", "message").Text(), "with this error")
 
@@ -298,7 +299,7 @@ func TestProxiesShareALedger(t *testing.T) {
 	twin := r.start()
 	twin.call("edit", a)
 	c.server.reply(first, says("edited"))
-	requireReplay(t, "edited", twin.next())
+	requireCollected(t, "edited", twin.next())
 	r.requireEffects(a, a, a)
 }
 

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"sync"
 	"testing"
@@ -297,11 +298,20 @@ func requireStatus(t testing.TB, want execlayer.Status, m *rpc.Message) {
 	}
 }
 
-func requireReplay(t testing.TB, text string, m *rpc.Message) {
+// requireCollected checks the replay that a client gets promptly for a reply that it missed: the result as it was.
+func requireCollected(t testing.TB, text string, m *rpc.Message) {
 	t.Helper()
 	requireStatus(t, execlayer.Succeeded, m)
 	require.True(t, m.Result.Get("_meta", "execlayer/reply", "replayed").True())
 	require.Equal(t, text, textOf(m))
+}
+
+// requireReplay checks any other replay, which says that it is one.
+func requireReplay(t testing.TB, text string, m *rpc.Message) {
+	t.Helper()
+	requireStatus(t, execlayer.Succeeded, m)
+	require.True(t, m.Result.Get("_meta", "execlayer/reply", "replayed").True())
+	require.Regexp(t, "^"+regexp.QuoteMeta(text)+"This is the result of the same call.* It was not done again.$", textOf(m))
 }
 
 // operator opens the ledger as a person would.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"example.com/execlayer"
 	"example.com/execlayer/internal/proxy/rpc"
 	"example.com/execlayer/internal/proxy/upstream"
 )
@@ -16,25 +18,40 @@ type outlet func(*rpc.Message) error
 // session joins one connection to the server with its client or, if it is
 // shared, with every client that has no session.
 type session struct {
-	p      *Proxy
-	conn   upstream.Conn
-	other  outlet // for what belongs to no request
-	shared bool
-	work   sync.WaitGroup
+	p    *Proxy
+	conn upstream.Conn
+	clientSide
+	work sync.WaitGroup
+	gone chan struct{} // closed when leaving is set
+
+	intents   recents[bool]      // that its own calls have named
+	questions recents[*question] // by their ids
+	warned    atomic.Bool        // the file has been checked against a whole tool list
 
 	listing chan struct{} // held while the proxy asks for the tool list
-	listed  int           // one more than the catalog's edition when it last did
+	listed  vintage       // of the list that it last got
 
-	mu       sync.Mutex
-	client   string // the name that it gave in initialize
-	version  string // the revision that the server answered with
-	count    int    // of its requests so far
-	calls    map[*call]bool
-	answered []*receipt           // the latest writes, whose cancellations may yet arrive
-	asked    map[string]rpc.Value // the server's requests that the client has yet to answer
-	tasks    []ownTask
-	leaving  bool // the client will send no more
-	closed   bool
+	mu           sync.Mutex
+	client       string    // the name that it gave in initialize
+	capabilities rpc.Value // likewise
+	version      string    // the revision that the server answered with
+	count        int       // of its requests so far
+	calls        map[*call]bool
+	answered     []*receipt           // the latest writes, whose cancellations may yet arrive
+	asked        map[string]rpc.Value // the server's requests that the client has yet to answer
+	tasks        []ownTask
+	leaving      bool // the client will send no more
+	closed       bool
+}
+
+// clientSide describes a session's client.
+type clientSide struct {
+	user      *user
+	other     outlet           // for what belongs to no request
+	person    *execlayer.Actor // who can be asked there, if anyone
+	shared    bool
+	anonymous bool // other people's clients act as the same user
+	stays     bool // it cannot begin another session
 }
 
 const (
@@ -45,16 +62,16 @@ const (
 	crossing = time.Minute
 )
 
-func (p *Proxy) newSession(other outlet, shared bool) (*session, error) {
+func (p *Proxy) newSession(side clientSide) (*session, error) {
 	s := &session{
-		p: p, other: other, shared: shared,
+		p: p, clientSide: side, gone: make(chan struct{}),
 		listing: make(chan struct{}, 1), calls: map[*call]bool{}, asked: map[string]rpc.Value{},
 	}
 	s.mu.Lock() // the server may speak before conn is set
 	defer s.mu.Unlock()
 	var err error
-	s.conn, err = p.cfg.Server.Connect(upstream.Options{
-		Shared: shared, Logger: p.cfg.Logger, Other: func(m *rpc.Message) { s.toClient(nil, m) },
+	s.conn, err = s.user.Server.Connect(upstream.Options{
+		Shared: s.shared, Stays: s.stays, Renewed: s.user.catalog.forget, Logger: p.cfg.Logger, Other: func(m *rpc.Message) { s.toClient(nil, m) },
 	})
 	return s, err
 }
@@ -72,7 +89,7 @@ func (s *session) spawn(f func()) bool {
 // toClient passes on a request or a notification from the server, by preference to out.
 func (s *session) toClient(out outlet, m *rpc.Message) {
 	if m.Method == "notifications/tools/list_changed" {
-		s.p.catalog.forget()
+		s.user.catalog.forget()
 	}
 	s.mu.Lock()
 	unanswerable := m.IsRequest() && (s.leaving || len(s.asked) >= maxCalls)
@@ -102,6 +119,9 @@ func (s *session) notify(ctx context.Context, m *rpc.Message) error {
 		s.cancel(m)
 		return nil
 	case "":
+		if s.takeAnswer(m) {
+			return nil
+		}
 		s.mu.Lock()
 		delete(s.asked, m.ID.Key())
 		s.mu.Unlock()
@@ -167,6 +187,9 @@ func (s *session) open(match func(*call) bool) (calls []*call) {
 // The channel is closed when it has been answered, or never will be.
 func (s *session) request(stream context.Context, m *rpc.Message, out outlet) <-chan struct{} {
 	c := s.newCall(stream, m, out)
+	if s.person != nil && m.Method == rpc.CallTool {
+		c.answers, c.answerGiven = c.takeAnswer()
+	}
 	s.mu.Lock()
 	admitted := !s.closed && len(s.calls) < maxCalls
 	if admitted {
@@ -175,7 +198,7 @@ func (s *session) request(stream context.Context, m *rpc.Message, out outlet) <-
 		s.work.Add(1)
 	}
 	if m.Method == rpc.Initialize && !s.shared {
-		s.client = m.Params.Get("clientInfo", "name").Text()
+		s.client, s.capabilities = m.Params.Get("clientInfo", "name").Text(), m.Params.Get("capabilities")
 	}
 	s.mu.Unlock()
 	if !admitted {
@@ -202,7 +225,7 @@ func (c *call) relay() func() {
 	if own := s.answerOwnTask(m); own != nil {
 		return func() { c.answer(own) }
 	}
-	_, edition := s.p.catalog.get("")
+	_, edition := s.user.catalog.get("")
 	wait := s.conn.Start(c.ctx, m, c.related)
 	return func() {
 		response, err := wait()
@@ -219,7 +242,8 @@ func (c *call) relay() func() {
 			s.mu.Unlock()
 		}
 		if m.Method == rpc.ListTools && response.Error == nil {
-			s.p.learn(response.Result.Get("tools").Items(), edition, !m.Params.Get("cursor").Given() && !response.Result.Get("nextCursor").Given())
+			whole := !m.Params.Get("cursor").Given() && !response.Result.Get("nextCursor").Given()
+			s.learn(response.Result.Get("tools").Items(), vintage{edition, c.at, ttlOf(response)}, whole)
 		}
 		c.followTask(response)
 		c.answer(response)

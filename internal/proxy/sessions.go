@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	maxSessions = 64 // each may be a process
+	maxSessions = 64 // of one user; each may be a process
 	sessionIdle = 30 * time.Minute
 	maxQueued   = 256 // messages that wait for a client to open its GET stream
 )
@@ -25,8 +25,14 @@ type sessions struct {
 	closing sync.WaitGroup
 
 	mu     sync.Mutex
-	byID   map[string]*httpSession // the shared one's id is ""
+	byID   map[sessionKey]*httpSession
 	closed bool
+}
+
+// sessionKey keeps one user out of another's session. The id of a user's shared one is "".
+type sessionKey struct {
+	user *user
+	id   string
 }
 
 type httpSession struct {
@@ -37,51 +43,52 @@ type httpSession struct {
 	stop  context.CancelFunc
 
 	// Under the lock of sessions.
-	users int
-	used  time.Time
+	requests int // under way
+	used     time.Time
 }
 
 // get returns a live session, which the caller releases, or nil.
-func (ss *sessions) get(id string) *httpSession {
+func (ss *sessions) get(u *user, id string) *httpSession {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	return ss.use(id)
+	return ss.use(u, id)
 }
 
-func (ss *sessions) use(id string) *httpSession {
-	s := ss.byID[id]
+func (ss *sessions) use(u *user, id string) *httpSession {
+	s := ss.byID[sessionKey{u, id}]
 	if s == nil || s.ended.Err() != nil {
 		return nil
 	}
-	s.users++
+	s.requests++
 	return s
 }
 
 func (ss *sessions) release(s *httpSession) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	s.users, s.used = s.users-1, time.Now()
+	s.requests, s.used = s.requests-1, time.Now()
 }
 
 // open returns a new session, or the shared one. The caller releases it.
-func (ss *sessions) open(shared bool) (*httpSession, error) {
+func (ss *sessions) open(u *user, shared bool) (*httpSession, error) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	s := &httpSession{users: 1}
+	s := &httpSession{requests: 1}
 	if !shared {
 		s.id, s.queue = rand.Text(), make(chan *rpc.Message, maxQueued)
-	} else if live := ss.use(""); live != nil {
+	} else if live := ss.use(u, ""); live != nil {
 		return live, nil
 	}
-	if ss.closed || !ss.makeRoom() {
+	if ss.closed || !ss.makeRoom(u) {
 		return nil, errors.New("it has no room for another session")
 	}
 	var err error
-	if s.session, err = ss.p.newSession(s.enqueue, shared); err != nil {
+	side := clientSide{user: u, other: s.enqueue, shared: shared, anonymous: len(ss.p.cfg.Users) == 0}
+	if s.session, err = ss.p.newSession(side); err != nil {
 		return nil, err
 	}
 	s.ended, s.stop = context.WithCancel(s.conn.Context())
-	ss.byID[s.id] = s
+	ss.byID[sessionKey{u, s.id}] = s
 	ss.closing.Go(func() {
 		if <-s.ended.Done(); s.conn.Context().Err() != nil {
 			ss.p.cfg.Logger.Warn("lost the server", "cause", context.Cause(s.conn.Context()))
@@ -93,16 +100,20 @@ func (ss *sessions) open(shared bool) (*httpSession, error) {
 }
 
 // makeRoom ends the sessions that clients have left behind, and if need be the
-// one that has been idle longest. It reports whether there is room for another.
-func (ss *sessions) makeRoom() bool {
+// one of u's that has been idle longest. It reports whether u has room for another.
+func (ss *sessions) makeRoom(u *user) bool {
 	byAge := slices.SortedFunc(maps.Values(ss.byID), func(a, b *httpSession) int { return a.used.Compare(b.used) })
+	held := len(slices.DeleteFunc(slices.Clone(byAge), func(s *httpSession) bool { return s.user != u }))
 	for _, s := range byAge {
-		if s.ended.Err() != nil || s.users == 0 && (len(ss.byID) >= maxSessions || time.Since(s.used) > sessionIdle) && s.attempt() == nil {
+		crowds := s.user == u && held >= maxSessions
+		if s.ended.Err() != nil || s.requests == 0 && (crowds || time.Since(s.used) > sessionIdle) && s.attempt() == nil {
 			s.stop()
-			delete(ss.byID, s.id)
+			if delete(ss.byID, sessionKey{s.user, s.id}); s.user == u {
+				held--
+			}
 		}
 	}
-	return len(ss.byID) < maxSessions
+	return held < maxSessions
 }
 
 func (ss *sessions) close() {

@@ -27,7 +27,14 @@ func (p *Proxy) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) err
 		}
 		return err
 	}
-	s, err := p.newSession(send, false)
+	if len(p.cfg.Users) > 0 {
+		return errors.New("users are told apart by their tokens, so they need a listener")
+	}
+	side := clientSide{user: p.users[p.cfg.Actor.ID], other: send, stays: true}
+	if p.cfg.Person.ID != "" {
+		side.person = &p.cfg.Person
+	}
+	s, err := p.newSession(side)
 	if err != nil {
 		return err
 	}

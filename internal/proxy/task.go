@@ -24,10 +24,11 @@ type task struct {
 	seen chan sighting
 }
 
-// sighting is the response to a client's own question about a task.
+// sighting is the response to a question about a task.
 type sighting struct {
 	method   string
 	response *rpc.Message
+	taken    chan struct{} // closed if the task goes on; nil if the question was the proxy's own
 }
 
 // clientsTurn is how long a client may leave its task alone before the proxy looks.
@@ -45,26 +46,49 @@ func handle(response *rpc.Message) rpc.Value {
 
 func taskID(response *rpc.Message) rpc.Value { return handle(response).Get("taskId") }
 
-// ending returns the call's final response, if a response about its task gives it.
-// With neither a response nor an error, the task goes on.
-func (s sighting) ending() (*rpc.Message, error) {
-	r := s.response
-	if s.method == "tasks/result" {
-		return r, nil
+// ending returns the call's final response, if a response about its task leads to
+// it. With neither a response nor an error, the task goes on. It asks the server
+// for whichever of the status and the result the sighting lacks.
+func (a *attempt) ending(id rpc.Value, s sighting) (*rpc.Message, error) {
+	var state, result *rpc.Message
+	if s.method == "tasks/get" {
+		state = s.response
+	} else if result = s.response; !isError(result) {
+		return result, nil
+	} else if state = a.askTask("tasks/get", id); state == nil {
+		return nil, nil
 	}
-	switch status := r.Result.Get("status").Text(); {
-	case r.Error != nil:
-		return nil, fmt.Errorf("the server lost track of its task: %s", errorText(r))
+	// An error from tasks/result may be about the task and not the call: that it was
+	// cancelled, or has expired. The work may have finished all the same.
+	switch status := state.Result.Get("status").Text(); {
+	case state.Error != nil:
+		return nil, fmt.Errorf("the server lost track of its task: %s", errorText(state))
 	case status == "cancelled":
 		return nil, errors.New("its task was cancelled, perhaps after it took effect")
-	case status == "completed" && r.Result.Get("result") != nil:
-		return rpc.Response(r.ID, "result", r.Result.Get("result")), nil
-	case status == "failed" && r.Result.Get("error") != nil:
-		return rpc.Response(r.ID, "error", r.Result.Get("error")), nil
-	case status == "failed":
-		return rpc.Failure(r.ID, rpc.CodeInternal, "the server's task failed: "+r.Result.Get("statusMessage").Text()), nil
+	case status != "completed" && status != "failed":
+		return nil, nil
+	case state.Result.Get("result") != nil:
+		return rpc.Response(state.ID, "result", state.Result.Get("result")), nil
+	case status == "failed" && state.Result.Get("error") != nil:
+		return rpc.Response(state.ID, "error", state.Result.Get("error")), nil
+	case status == "completed" && result == nil && s.taken != nil:
+		return nil, nil // the client fetches the result next, and so hears it
 	}
-	return nil, nil
+	if result == nil {
+		result = a.askTask("tasks/result", id)
+	}
+	if result != nil && result.Error != nil && state.Result.Get("status").Text() == "completed" {
+		return nil, fmt.Errorf("its task completed, but the server has lost the result: %s", errorText(result))
+	}
+	return result, nil
+}
+
+// askTask returns nil if there is no answer. Asking is harmless, and the next time may work.
+func (a *attempt) askTask(method string, id rpc.Value) *rpc.Message {
+	ctx, cancel := context.WithTimeout(context.Background(), clientsTurn)
+	defer cancel()
+	response, _ := ask(ctx, a.s.conn, method, rpc.Value(nil).With(id, "taskId"), a.meta)
+	return response
 }
 
 // awaitTask hands a task to the client and follows it to its end: by the
@@ -84,15 +108,20 @@ func (a *attempt) awaitTask(created *rpc.Message) (*rpc.Message, error) {
 	for {
 		select {
 		case s := <-seen:
-			if final, err := s.ending(); final != nil || err != nil {
+			if final, err := a.ending(id, s); final != nil || err != nil {
 				return final, err
 			}
+			close(s.taken)
 		case <-gone:
 			wait, gone = pace, nil
 		case <-a.s.conn.Context().Done():
 			return nil, context.Cause(a.s.conn.Context())
 		case <-time.After(wait):
-			if final, err := a.pollTask(id); final != nil || err != nil {
+			state := a.askTask("tasks/get", id)
+			if state == nil {
+				continue
+			}
+			if final, err := a.ending(id, sighting{method: "tasks/get", response: state}); final != nil || err != nil {
 				if a.call != nil {
 					a.call.cancel(nil) // its client has not heard this
 				}
@@ -102,25 +131,10 @@ func (a *attempt) awaitTask(created *rpc.Message) (*rpc.Message, error) {
 	}
 }
 
-func (a *attempt) pollTask(id rpc.Value) (*rpc.Message, error) {
-	params := rpc.Value(nil).With(id, "taskId")
-	for _, method := range []string{"tasks/get", "tasks/result"} {
-		ctx, cancel := context.WithTimeout(context.Background(), clientsTurn)
-		response, _ := ask(ctx, a.s.conn, method, params, a.meta)
-		if cancel(); response == nil {
-			break // asking is harmless, and the next time may work
-		}
-		if final, err := (sighting{method, response}).ending(); final != nil || err != nil || response.Result.Get("status").Text() != "completed" {
-			return final, err
-		}
-	}
-	return nil, nil
-}
-
 // followTask shows the attempt behind a task what the client is about to be told
 // of it. An ending is stored first, so that the client's next call finds it.
 func (c *call) followTask(response *rpc.Message) {
-	s := sighting{c.request.Method, response}
+	s := sighting{c.request.Method, response, make(chan struct{})}
 	if s.method != "tasks/get" && s.method != "tasks/result" || s.method == "tasks/get" && response.Error != nil {
 		return // the fault may be in the client's question
 	}
@@ -133,10 +147,12 @@ func (c *call) followTask(response *rpc.Message) {
 	case a.task.seen <- s:
 	case <-a.done:
 	}
-	if final, err := s.ending(); final != nil || err != nil {
-		<-a.done
-		c.p.recorded(a.intent)
-		c.p.writes.Outcome(c.p.acting(context.Background()), a.intent)
+	select {
+	case <-s.taken:
+	case <-a.done:
+		a.recorded()
+		c.p.writes.Outcome(c.user.acting(context.Background()), a.intent)
+		c.about = a.twin
 		c.intent.Store(&a.intent)
 	}
 }

@@ -17,7 +17,7 @@ const (
 )
 
 func TestContinuationIsTheSameOperation(t *testing.T) {
-	r := newRig(t, "tools: {edit: {key: path, idempotency_key: token}}")
+	r := newRig(t, "tools: {edit: {key: path, idempotency_key: token, service_dedupes: 1h}}")
 	c := r.start()
 	require.JSONEq(t, question, string(c.do("edit", a, question, modern).Result))
 	require.JSONEq(t, question, string(c.do("edit", a, question, modern).Result), "the question is asked afresh, not replayed")
@@ -25,11 +25,10 @@ func TestContinuationIsTheSameOperation(t *testing.T) {
 	continued := c.abandon("edit", a, modern, answers)
 	require.Equal(t, "s1", continued.Params.Get("requestState").Text())
 	c.server.reply(continued, says("edited"))
-	for _, more := range [][]string{{modern, answers}, {modern}} {
-		got := c.try("edit", a, more...)
-		requireReplay(t, "edited", got)
-		require.Equal(t, "complete", got.Result.Get("resultType").Text())
-	}
+	requireCollected(t, "edited", c.try("edit", a, modern, answers))
+	got := c.try("edit", a, modern)
+	requireReplay(t, "edited", got)
+	require.Equal(t, "complete", got.Result.Get("resultType").Text())
 	keyed := string(continued.Params.Get("arguments"))
 	r.requireEffects(keyed, keyed, keyed)
 	require.JSONEq(t, says("edited"), string(r.await(ledger.Succeeded).Output))
@@ -72,7 +71,7 @@ func TestTaskThatItsClientLeftIsFollowedForTheRetry(t *testing.T) {
 	c.request("tasks/get", own)
 	require.Equal(t, "completed", c.next().Result.Get("status").Text())
 	c.request("tasks/result", own)
-	requireReplay(t, "edited", c.next())
+	requireCollected(t, "edited", c.next())
 	r.requireEffects(a)
 }
 
@@ -81,7 +80,7 @@ func TestTaskResultThatIsLostIsReplayed(t *testing.T) {
 	c := r.start()
 	c.do("edit", a, `{"task":{"taskId":"t1","status":"working"}}`, `"task":{}`)
 	c.cancel(string(c.poll("tasks/result", says("edited")).ID))
-	requireReplay(t, "edited", c.try("edit", a))
+	requireCollected(t, "edited", c.try("edit", a))
 	r.requireEffects(a)
 }
 

@@ -31,10 +31,17 @@ type wrapping struct {
 }
 
 // isRead reports whether a tool's calls need no deduplication.
-func (p *Proxy) isRead(name string) bool {
-	l, _ := p.catalog.get(name)
-	d := p.cfg.File.tools[name]
+func (p *Proxy) isRead(name string, l listing) bool {
+	d := p.declared(name)
 	return d.ReadOnly || l.readOnly && !d.write
+}
+
+// declared returns what the file says of a tool, which may be nothing.
+func (p *Proxy) declared(name string) declaration {
+	if d, ok := p.cfg.File.tools[name]; ok {
+		return d
+	}
+	return declaration{spec: p.anyArgs}
 }
 
 // fullName returns what the ledger calls a tool.
@@ -48,13 +55,13 @@ func (p *Proxy) expiry(d declaration) time.Duration {
 }
 
 // wrap adds a tool to its layer, unless it is there already.
-func (p *Proxy) wrap(name string, read bool) error {
+func (p *Proxy) wrap(name string, read, listed bool) error {
 	p.wrapping.Lock()
 	defer p.wrapping.Unlock()
 	if p.wrapped[wrapping{name, read}] {
 		return nil
 	}
-	if l, _ := p.catalog.get(name); !l.listed && len(p.wrapped) >= maxUnlisted {
+	if !listed && len(p.wrapped) >= maxUnlisted {
 		return errors.New("the server does not list this tool")
 	}
 	d := p.cfg.File.tools[name]

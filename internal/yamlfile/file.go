@@ -12,6 +12,7 @@ import (
 	"os"
 	"regexp"
 	"sort"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -38,32 +39,42 @@ type file struct {
 	lines []string
 	read  int
 	err   error
+	// secret keeps the file's text out of errors. Even a key may be a secret that has slipped out of place.
+	secret bool
 }
 
 // Read parses the file at path and returns its root.
-func Read(path string) (Node, error) {
-	f, err := os.Open(path)
+func Read(path string) (Node, error) { return (&file{name: path}).load() }
+
+// ReadSecret is [Read] for a file of credentials: its errors give the line, and
+// never quote the text. Read only text and lists of it from such a file.
+func ReadSecret(path string) (Node, error) { return (&file{name: path, secret: true}).load() }
+
+func (f *file) load() (Node, error) {
+	in, err := os.Open(f.name)
 	if err != nil {
 		return Node{}, err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	defer in.Close()
+	data, err := io.ReadAll(io.LimitReader(in, maxSize+1))
 	if err != nil {
 		return Node{}, err
 	}
-	return Parse(path, data)
+	return f.parse(data)
 }
 
 // Parse returns the root of the one document in data. Errors begin with name.
-func Parse(name string, data []byte) (Node, error) {
+func Parse(name string, data []byte) (Node, error) { return (&file{name: name}).parse(data) }
+
+func (f *file) parse(data []byte) (Node, error) {
 	if len(data) > maxSize {
-		return Node{}, fmt.Errorf("%s: the file is over the limit of %d KiB", name, maxSize>>10)
+		return Node{}, fmt.Errorf("%s: the file is over the limit of %d KiB", f.name, maxSize>>10)
 	}
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
-		return Node{}, fmt.Errorf("%s: %w", name, err)
+		return Node{}, fmt.Errorf("%s: %w", f.name, err)
 	}
-	f := &file{name: name, lines: linePattern.FindAllString(string(data), -1)}
+	f.lines = linePattern.FindAllString(string(data), -1)
 	for i, line := range f.lines {
 		if !utf8.ValidString(line) {
 			return Node{}, f.fail(i+1, "the text is not UTF-8: save the file as UTF-8")
@@ -106,6 +117,14 @@ func (f *file) fail(line int, cause string) error {
 	return f.err
 }
 
+// quote returns a key as an error may give it or, in a secret file, otherwise.
+func (f *file) quote(key, otherwise string) string {
+	if f.secret {
+		return otherwise
+	}
+	return strconv.Quote(key)
+}
+
 // failSyntax finds the line at which the file first fails this way. The
 // parser's own line is often only where the enclosing block begins.
 func (f *file) failSyntax(err error) error {
@@ -116,6 +135,9 @@ func (f *file) failSyntax(err error) error {
 	remedy := `check the indentation, and quote a value that holds ": " or starts with punctuation`
 	if line > 0 && strings.ContainsAny(f.lines[line-1], "\t\u00a0") {
 		remedy = "replace the tabs or no-break spaces on this line with spaces"
+	}
+	if f.secret { // the parser quotes an anchor's name, which is what it takes a token that starts with * for
+		return f.fail(line, "not valid YAML: "+remedy)
 	}
 	return f.fail(line, "not valid YAML: "+errorPrefix.ReplaceAllString(err.Error(), "")+"; "+remedy)
 }

@@ -81,10 +81,10 @@ func (n Node) Entries() []Entry {
 		key := n.file.node("a key", pair[0])
 		name := key.Text()
 		if first, repeated := lines[name]; repeated {
-			key.Failf("%q is already set on line %d: remove one", name, first)
+			key.Failf("%s is already set on line %d: remove one", n.file.quote(name, "this key"), first)
 		}
 		lines[name] = key.line
-		entries = append(entries, Entry{key, n.file.node(strconv.Quote(name), pair[1])})
+		entries = append(entries, Entry{key, n.file.node(n.file.quote(name, "this entry"), pair[1])})
 	}
 	return entries
 }
@@ -95,8 +95,10 @@ func (n Node) Fields(known ...string) map[string]Node {
 	for _, e := range n.Entries() {
 		name := e.Key.Text()
 		if !slices.Contains(known, name) {
-			e.Key.Failf("unknown field %q: the fields here are %s", name, strings.Join(known, ", "))
+			e.Key.Failf("unknown field %s: the fields here are %s", n.file.quote(name, "on this line"), strings.Join(known, ", "))
+			continue
 		}
+		e.Value.name = strconv.Quote(name)
 		fields[name] = e.Value
 	}
 	return fields

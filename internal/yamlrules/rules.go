@@ -45,6 +45,12 @@ type limitMeaning struct {
 // Compile returns the policy in list, the value of a "rules" field, or the first
 // error in its file. A list that is empty or left out denies everything.
 func Compile(list yamlfile.Node) (policy.Policy, error) {
+	return CompileAs(list, func(tool string) string { return tool })
+}
+
+// CompileAs is [Compile] for a file that has more than one name for a tool. Each
+// name in a rule's "tools" stands for the one that rename returns.
+func CompileAs(list yamlfile.Node, rename func(tool string) string) (policy.Policy, error) {
 	c, err := newCompiler()
 	if err != nil {
 		return nil, err
@@ -53,6 +59,9 @@ func Compile(list yamlfile.Node) (policy.Policy, error) {
 	rules, meanings := make([]policy.Rule, len(items)), make([]meaning, len(items))
 	for i, item := range items {
 		rules[i], meanings[i] = c.rule(item)
+		for j, tool := range rules[i].Tools {
+			rules[i].Tools[j] = rename(tool)
+		}
 	}
 	if err := list.Err(); err != nil {
 		return nil, err

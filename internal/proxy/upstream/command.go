@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -26,6 +27,18 @@ type Command struct {
 func (c Command) Name() string {
 	dir, _ := os.Getwd()
 	return digestName(filepath.Base(c.Args[0]), append([]string{dir}, c.Args...))
+}
+
+// WithEnv returns the command with one more variable in its environment. No error quotes it.
+func (c Command) WithEnv(name, value string) (Server, error) {
+	if strings.ContainsAny(name, "= \t\x00") || strings.Contains(value, "\x00") {
+		return nil, errors.New(`write a variable as "NAME: value"`)
+	}
+	if c.Env == nil {
+		c.Env = os.Environ()
+	}
+	c.Env = append(slices.Clip(c.Env), name+"="+value) // of two with one name, the last counts
+	return c, nil
 }
 
 var oddInName = regexp.MustCompile(`[^\w.-]`)

@@ -11,11 +11,13 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unicode"
 
 	"example.com/execlayer/internal/proxy/rpc"
 )
@@ -37,6 +39,19 @@ func NewEndpoint(address string, header http.Header) (*Endpoint, error) {
 	}
 	return &Endpoint{u, header}, nil
 }
+
+// WithHeader returns the endpoint with a header set or replaced. No error quotes it.
+func (e *Endpoint) WithHeader(name, value string) (Server, error) {
+	if !headerName.MatchString(name) || strings.ContainsFunc(value, unicode.IsControl) {
+		return nil, errors.New(`write a header as "Name: value", on one line`)
+	}
+	header := http.Header{}
+	maps.Copy(header, e.header)
+	header.Set(name, value)
+	return NewEndpoint(e.url.String(), header)
+}
+
+var headerName = regexp.MustCompile(`^[\w.-]+$`)
 
 // Name stands for the URL.
 func (e *Endpoint) Name() string { return digestName(e.url.Hostname(), []string{e.url.String()}) }

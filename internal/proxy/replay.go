@@ -1,0 +1,86 @@
+package proxy
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"example.com/execlayer"
+	"example.com/execlayer/internal/proxy/rpc"
+	"example.com/execlayer/ledger"
+)
+
+// storedError is the member of an output that holds a JSON-RPC error. Ledgers
+// hold such outputs from versions that stored a server's error as its result.
+const storedError = "execlayer/error"
+
+// asStored is the reverse of [stored].
+func asStored(response *rpc.Message) rpc.Value {
+	if response.Error != nil {
+		return rpc.Value(nil).With(response.Error, storedError)
+	}
+	return response.Result
+}
+
+// stored returns a stored output as a response. One that a person gave by hand
+// need not be a tool result, and is then shown as text.
+func stored(id, output rpc.Value) *rpc.Message {
+	if failure := output.Get(storedError); failure != nil {
+		return rpc.Response(id, "error", failure)
+	}
+	if output.Get("content") == nil && output.Get("structuredContent") == nil {
+		result := rpc.Value(nil).With(rpc.Encode([]rpc.Value{text(string(output))}), "content")
+		if output.IsObject() {
+			result = result.With(output, "structuredContent")
+		}
+		output = result
+	}
+	return rpc.Response(id, "result", output)
+}
+
+// replay returns what the server answered to an earlier call, or nil if the reply is no such answer.
+func (c *call) replay(reply execlayer.Reply) *rpc.Message {
+	if reply.Status != execlayer.Succeeded && reply.Status != execlayer.Failed || c.withheld {
+		return nil
+	}
+	record, output := c.record(reply.IntentID), rpc.Value(reply.Output)
+	if reply.Status == execlayer.Failed {
+		words, theirs := strings.CutPrefix(record.Reason, serverError+": ")
+		if !theirs {
+			return nil
+		}
+		output = failedResult(text(words))
+		if whole, kept := c.p.recall.errors.get(record.ID); kept {
+			output = asStored(whole)
+		}
+	}
+	m := stored(c.request.ID, output)
+	if c.collects(record) {
+		return m
+	}
+	// Without these words, a model would take the result for a fresh effect.
+	note := "This is the result of the same call, made earlier. It was not done again."
+	if sent := latest(record, ledger.EventSent).Time; !sent.IsZero() {
+		note = fmt.Sprintf("This is the result of the same call made at %s. It was not done again.", sent.Format(time.RFC3339))
+	}
+	if m.Error != nil {
+		return m.With(rpc.Encode(errorText(m)+" ("+note+")"), "error", "message")
+	}
+	return m.With(rpc.Encode(append(m.Result.Get("content").Items(), text(note))), "result", "content")
+}
+
+// prompt is how soon a retry must collect a result for that to pass as its own.
+const prompt = time.Minute
+
+// collects reports whether the call is the prompt retry of the client that missed
+// a round's reply. It asked for one effect and is told of one, so there is nothing to add.
+func (c *call) collects(r ledger.Record) bool {
+	// A record notes what its caller was told only when that changes, so one that had been heard has no new entry.
+	told, ended := latest(r, ledger.EventTold), latest(r, ledger.EventSucceeded, ledger.EventRefused)
+	first := !told.Time.Before(c.at)
+	return first && requester(r) == c.s.user.Actor.ID && r.Conversation == c.conversation && c.p.now().Sub(ended.Time) <= prompt
+}
+
+func failedResult(content ...rpc.Value) rpc.Value {
+	return rpc.Value(`{"isError":true}`).With(rpc.Encode(content), "content")
+}
