@@ -91,17 +91,19 @@ const toolList = `{"tools":[
 // rig is a ledger and a server that the test plays by hand. Every tools/call
 // that reaches the server counts as an effect.
 type rig struct {
-	t       *testing.T
-	store   ledger.Store
-	clock   tickingClock
-	cfg     proxy.Config
-	servers chan *peer
-	version string // that the server answers initialize with
+	t            *testing.T
+	store        ledger.Store
+	clock        tickingClock
+	cfg          proxy.Config
+	servers      chan *peer
+	version      string // that the server answers initialize with
+	capabilities string // that clients declare
 	// integerIDs makes the server ignore a request whose id does not fit an int32.
 	integerIDs bool
 
 	mu         sync.Mutex
 	list       string
+	secondPage string
 	beforeList string   // lines that the server sends once, ahead of its list
 	effects    []string // each call's arguments, as they arrived
 }
@@ -150,7 +152,11 @@ func (r *rig) Connect(opts upstream.Options) (upstream.Conn, error) {
 		case rpc.Initialize:
 			p.reply(m, fmt.Sprintf(`{"protocolVersion":%q}`, cmp.Or(r.version, "2025-11-25")))
 		case rpc.ListTools:
-			list, _ := rpc.Parse(rpc.Response(m.ID, "result", rpc.Value(cmp.Or(r.list, toolList))).Raw)
+			page := cmp.Or(r.list, toolList)
+			if m.Params.Get("cursor") != nil {
+				page = r.secondPage
+			}
+			list, _ := rpc.Parse(rpc.Response(m.ID, "result", rpc.Value(page)).Raw)
 			p.send(r.beforeList + string(list.Raw))
 			r.beforeList = ""
 		case "ping":
@@ -202,7 +208,7 @@ func (r *rig) startAs(name string) *client {
 		c.server.out.Close()
 		_ = receive(r.t, c.exited) // that the server has gone
 	})
-	c.request(rpc.Initialize, fmt.Sprintf(`{"clientInfo":{"name":%q}}`, name))
+	c.request(rpc.Initialize, fmt.Sprintf(`{"clientInfo":{"name":%q},"capabilities":%s}`, name, cmp.Or(r.capabilities, "{}")))
 	c.next()
 	c.send(`{"jsonrpc":"2.0","method":"notifications/initialized"}`)
 	return c
