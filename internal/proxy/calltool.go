@@ -13,7 +13,10 @@ import (
 // callTool takes a tools/call through the layer, and answers it.
 func (c *call) callTool() {
 	ctx, err := c.prepare()
-	if err != nil {
+	if errors.Is(err, errNoAnswer) {
+		c.unavailable(err)
+		return
+	} else if err != nil {
 		c.decide("")
 		c.answer(rpc.Failure(c.request.ID, rpc.CodeInvalidParams, err.Error()+"; the call was not sent"))
 		return
@@ -23,10 +26,7 @@ func (c *call) callTool() {
 		c.args, err = c.spell(ctx)
 	}
 	if err != nil {
-		c.decide("")
-		c.p.cfg.Logger.Error("cannot take a call", "tool", c.name, "error", err)
-		c.answer(c.render(execlayer.Reply{Status: execlayer.Unavailable,
-			Message: "This call could not be recorded, so it sent nothing. The proxy's log says why."}))
+		c.unavailable(err)
 		return
 	}
 	if read {
@@ -35,6 +35,13 @@ func (c *call) callTool() {
 		return
 	}
 	c.write(ctx)
+}
+
+func (c *call) unavailable(cause error) {
+	c.decide("")
+	c.p.cfg.Logger.Error("cannot take a call", "tool", c.name, "error", cause)
+	c.answer(c.render(execlayer.Reply{Status: execlayer.Unavailable,
+		Message: "This call could not be checked and recorded, so it sent nothing. The proxy's log says why. Repeat the same call later."}))
 }
 
 // prepare checks the call, and returns the context that the layer needs for it.
@@ -46,7 +53,10 @@ func (c *call) prepare() (context.Context, error) {
 	if c.name = params.Get("name").Text(); c.name == "" {
 		return nil, errors.New(`tools/call needs the "name" of a tool`)
 	}
-	c.listed = c.s.describe(c)
+	var err error
+	if c.listed, err = c.s.describe(c); err != nil {
+		return nil, err
+	}
 	ctx, err := c.identify(c.s.user.acting(c.ctx))
 	if err != nil {
 		return nil, err

@@ -42,7 +42,7 @@ func (s *session) learn(tools []rpc.Value, v vintage, whole bool) {
 
 const (
 	// listWait bounds the proxy's own request for the tool list. Without the list,
-	// a tool counts as a write.
+	// a tool counts as a write, or under rules is not called.
 	listWait = 5 * time.Second
 	// listPause is how long it then goes without asking again.
 	listPause = time.Minute
@@ -50,20 +50,27 @@ const (
 
 // describe returns the listing of a call's tool. It asks the server if need be,
 // since a client need not list the tools before it calls one.
-func (s *session) describe(c *call) listing {
+//
+// It is an error if there are rules and the server has not answered: without the
+// schema, a rule about true would let "true" through.
+func (s *session) describe(c *call) (listing, error) {
+	var err error
 	if !s.knows(c) {
 		select {
 		case s.listing <- struct{}{}:
-			s.relist(c)
+			err = s.relist(c)
 			<-s.listing
 		case <-c.ctx.Done():
 		}
 	}
 	l, _ := s.user.catalog.get(c.name)
 	if !l.freshAt(c.at) {
-		return l.doubted()
+		l = l.doubted()
 	}
-	return l
+	if l.schema != nil && !s.p.ruled.unchecked() {
+		return l, nil
+	}
+	return l, err
 }
 
 // knows reports whether the catalog has all that a call needs.
@@ -75,10 +82,10 @@ func (s *session) knows(c *call) bool {
 }
 
 // relist reads the whole list, unless the session's last reading will do.
-func (s *session) relist(c *call) {
+func (s *session) relist(c *call) error {
 	_, edition := s.user.catalog.get("")
 	if s.knows(c) || s.listed.edition == edition && s.listed.freshAt(c.at) {
-		return
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, listWait)
 	defer cancel()
@@ -88,23 +95,29 @@ func (s *session) relist(c *call) {
 	if s.learn(tools, v, err == nil); err != nil {
 		v.ttl = listPause
 	}
+	if errors.Is(err, errNoAnswer) && s.p.cfg.File.rules != nil {
+		return err
+	}
 	if c.ctx.Err() == nil {
 		s.listed = v
 	}
+	return nil
 }
 
 const maxPages = 1000
+
+var errNoAnswer = errors.New("cannot list the tools")
 
 // listTools reads every page of a server's tool list, and how long it stays fresh.
 func listTools(ctx context.Context, conn upstream.Conn, meta rpc.Value) (tools []rpc.Value, ttl time.Duration, _ error) {
 	params, ttl := rpc.Value("{}"), forever
 	for range maxPages {
 		response, err := ask(ctx, conn, rpc.ListTools, params, meta)
-		if err == nil && response.Error != nil {
-			err = fmt.Errorf("the server answered %q", errorText(response))
-		}
 		if err != nil {
-			return tools, ttl, fmt.Errorf("cannot list the tools: %w", err)
+			return tools, ttl, fmt.Errorf("%w: %w", errNoAnswer, err)
+		}
+		if response.Error != nil {
+			return tools, ttl, fmt.Errorf("cannot list the tools: the server answered %q", errorText(response))
 		}
 		tools, ttl = append(tools, response.Result.Get("tools").Items()...), min(ttl, ttlOf(response))
 		// From 2026-07-28 an empty cursor is a cursor. Older servers end their list

@@ -9,7 +9,7 @@ import (
 )
 
 // recall is what this process remembers beside the ledger, for a retry that comes
-// soon. Losing it never makes an identical retry run again by itself.
+// soon. What is lost with it is listed among the limits in docs/mcp-proxy.md.
 type recall struct {
 	errors recents[*rpc.Message] // the server's own bytes; a failed record keeps only its words
 	debts  recents[debt]

@@ -1,7 +1,9 @@
 package proxy_test
 
 import (
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -62,6 +64,26 @@ func TestRulesReadArgumentsAsTheServerReadsThem(t *testing.T) {
 	}
 	c.do("refund", `{"force": "false"}`, says("refunded"))
 	r.requireEffects(`{"force": "false"}`)
+}
+
+func TestRulesWaitForTheSchema(t *testing.T) {
+	r := newRig(t, "rules: [{name: forced, when: args.force == true, level: require_approval}, {name: rest, level: execute}]")
+	var lists, calls atomic.Int32
+	r.cfg.Server = endpoint(t, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		switch m, _ := rpc.ReadAll(req.Body); {
+		case m.Method == rpc.CallTool:
+			calls.Add(1)
+		case lists.Add(1) == 1:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			_, _ = w.Write(rpc.Response(m.ID, "result", rpc.Value(refundList)).Raw)
+		}
+	}), nil)
+	url := listen(t, proxyWith(t, r.store, r.cfg), "")
+	for _, want := range []execlayer.Status{execlayer.Unavailable, execlayer.AwaitingApproval} {
+		requireStatus(t, want, request(t, "POST", url, toolCall("refund", `{"force":"true"}`)).Message)
+	}
+	require.Zero(t, calls.Load())
 }
 
 func TestFileMayNameAToolAsTheLedgerDoes(t *testing.T) {

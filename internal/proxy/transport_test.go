@@ -120,11 +120,13 @@ func TestServerIsSentOnlyIntegerIDsOfTheProxysOwn(t *testing.T) {
 	c.abandon("look", a)
 	require.Equal(t, rpc.Cancelled, c.server.next().Method, "the proxy's own tools/list was answered, so this is a read")
 
-	answered := make(chan answer)
 	url := listen(t, newProxy(t, r.store, r), "") // its clients share a process, so their ids are replaced
-	go func() { answered <- request(t, "POST", url, toolCall("edit", b)) }()
-	server := receive(t, r.servers)
-	server.reply(server.next(), says("edited"))
-	require.Equal(t, "edited", textOf(receive(t, answered).Message))
+	go func() {
+		server := <-r.servers
+		if m := <-server.inbox; m != nil {
+			server.reply(m, says("edited"))
+		}
+	}()
+	require.Equal(t, "edited", textOf(request(t, "POST", url, toolCall("edit", b)).Message))
 	r.requireEffects(a, a, b)
 }

@@ -242,6 +242,7 @@ func TestBadUsersFileIsRefusedWithItsLineAndNeverQuoted(t *testing.T) {
 		"users:\n  ada:\n    token: S\n    env: {A=S: x}":       `:4: write a variable`,
 		"users:\n  ada:\n    token: S\n    env: [A=S]":          `:4: "env" must be a mapping`,
 		"users:\n  ada:\n    token: S\n    headers: {X-Key: S}": `:4: a server that is run takes "env"`,
+		"users:\n  ada:\n    token:\u00a0S\n    tenant: t":      ":4: not valid YAML: replace the no-break space on the line before",
 		"users: {}": `:1: "users" is empty`,
 	} {
 		_, err := proxy.ReadUsers(writeFile(t, strings.ReplaceAll(file, "S", secret)), upstream.Command{Args: []string{"server"}})

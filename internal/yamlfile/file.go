@@ -135,6 +135,8 @@ func (f *file) failSyntax(err error) error {
 	remedy := `check the indentation, and quote a value that holds ": " or starts with punctuation`
 	if line > 0 && strings.ContainsAny(f.lines[line-1], "\t\u00a0") {
 		remedy = "replace the tabs or no-break spaces on this line with spaces"
+	} else if line > 1 && strings.Contains(f.lines[line-2], ":\u00a0") { // which makes that line a value, and this one its rest
+		remedy = "replace the no-break space on the line before with a space"
 	}
 	if f.secret { // the parser quotes an anchor's name, which is what it takes a token that starts with * for
 		return f.fail(line, "not valid YAML: "+remedy)
