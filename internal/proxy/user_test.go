@@ -31,15 +31,19 @@ users:
 // office is a listener in front of an HTTP server that notes whose credentials each call carries.
 type office struct {
 	*rig
-	url string
+	url   string
+	ended chan struct{} // a session with the server has
 
 	mu    sync.Mutex
 	calls []string
 }
 
 func newOffice(t *testing.T, file, users string) *office {
-	o := &office{rig: newRig(t, file)}
+	o := &office{rig: newRig(t, file), ended: make(chan struct{}, 8)}
 	o.cfg.Server = endpoint(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set(rpc.HeaderSession, "theirs"); r.Method == http.MethodDelete {
+			o.ended <- struct{}{}
+		}
 		m, _ := rpc.ReadAll(r.Body)
 		if m == nil || !m.IsRequest() {
 			w.WriteHeader(http.StatusAccepted)
@@ -131,13 +135,13 @@ func TestRulesJudgeAUserByTheirRoles(t *testing.T) {
 	o.requireCalls("ada's A")
 }
 
-// postponed moves the clock until the worker has put off the record that is due.
-func (r *rig) postponed() {
+// idle gives the worker every chance to send what is due, which must stay due.
+func (r *rig) idle() {
 	r.t.Helper()
-	require.Eventually(r.t, func() bool {
+	for range 20 {
 		r.clock.Advance(time.Second)
-		return r.await(ledger.Due).Reason != ""
-	}, hang, time.Millisecond)
+	}
+	r.await(ledger.Due)
 }
 
 func TestApprovedCallCarriesItsRequestersCredentials(t *testing.T) {
@@ -146,9 +150,10 @@ func TestApprovedCallCarriesItsRequestersCredentials(t *testing.T) {
 	ada := o.sit("ada")
 	requireStatus(t, execlayer.AwaitingApproval, ada.call("edit", a))
 	require.Equal(t, 204, request(t, "DELETE", o.url, "", ada.header...).status)
+	receive(t, o.ended)
 	ctx, operator := o.operator()
 	require.NoError(t, operator.Approve(ctx, o.await(ledger.AwaitingApproval).Ref(), ""))
-	o.postponed()
+	o.idle()
 	o.requireCalls()
 
 	o.sit("ada")
@@ -179,9 +184,7 @@ func TestWorkGoesOutOnlyThroughItsRequestersProxy(t *testing.T) {
 			} else {
 				require.NoError(t, operator.Approve(ctx, r.await(state).Ref(), ""))
 			}
-			for range 20 {
-				r.clock.Advance(time.Second)
-			}
+			r.idle()
 			r.requireEffects()
 
 			r.cfg.Actor.ID = "ada"

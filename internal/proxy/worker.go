@@ -2,20 +2,21 @@ package proxy
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/ledger"
 )
 
 // resume gives the worker a way to the server. The connection carries its user's
-// credentials, so only one of the requester's own will do.
+// credentials, so only one of the requester's own will do. With none, the work is
+// left as it is: put off ever longer, it would keep the right proxy waiting too.
 func (p *Proxy) resume(ctx context.Context, r ledger.Record) (context.Context, error) {
 	u := p.userOf(requester(r), r.Actor.Tenant)
 	if u == nil {
-		return nil, errors.New("this proxy does not act for its requester")
+		return nil, scope.ErrNotMine
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -25,7 +26,7 @@ func (p *Proxy) resume(ctx context.Context, r ledger.Record) (context.Context, e
 			return context.WithValue(u.acting(ctx), routeKey{}, way), nil
 		}
 	}
-	return nil, errors.New("no client of its requester has connected to the server")
+	return nil, scope.ErrNotMine
 }
 
 // requester returns the actor whose call began a record's round. That is not the
