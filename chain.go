@@ -23,7 +23,7 @@ func chain() stages.Chain {
 			stages.Hold,     // a retry in disguise is stopped
 			stages.Validate, // validation: the tool's business rules
 			stages.Record,   // the record: approval, limits and the claim, in one durable write
-			stages.Attempt,  // the retry: run the tool, and again only on proof that this is safe
+			stages.Attempt,  // the attempt, and the retry: only on proof that it is safe
 		},
 		Read: []stages.Stage{stages.Validate, stages.Charge, stages.Read},
 

@@ -99,7 +99,8 @@ func (v *Drive) Await() *reply.Result {
 	return v.result()
 }
 
-// depart fixes, under mu, what a caller whose context has ended is told.
+// depart fixes what a caller whose context has ended is told. While the loop
+// runs on another goroutine, it is called under mu.
 func (v *Drive) depart() reply.Status {
 	if v.left == "" {
 		if v.left = reply.Pending; v.inDoubt.Load() {

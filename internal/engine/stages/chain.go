@@ -50,8 +50,8 @@ type Chain struct {
 	Read  []Stage // then, for a read-only tool
 	Write []Stage // or, for any other
 
-	// Reread are the stages of Write that rest on what the ledger said. They run
-	// again whenever that may be out of date: after a wait, or a lost race.
+	// Reread are the stages of Write whose reading Record's write rests on. They
+	// run again whenever that may be out of date: after a wait, or a lost race.
 	Reread []Stage
 }
 
@@ -124,7 +124,7 @@ func (r *Runner) Serve(ctx context.Context, name string, args json.RawMessage) r
 	return res.Reply
 }
 
-func (c *Call) serve() (res *reply.Result) {
+func (c *Call) serve() *reply.Result {
 	chain := &c.run.Chain
 	if v := c.through(chain.Every); v != goOn {
 		return v.result
@@ -132,13 +132,23 @@ func (c *Call) serve() (res *reply.Result) {
 	if c.tool.Info.ReadOnly {
 		return c.through(chain.Read).result
 	}
-	if nest := c.scope.Nest; nest != nil {
-		defer func() { nest.Leave(res.Status) }()
-		if err := nest.Enter(c.ctx); err != nil {
-			return reply.Refusal(reply.Unavailable, c.name, "the call that it is part of cannot go on", err)
-		}
+	nest := c.scope.Nest
+	if nest == nil {
+		return c.write()
 	}
-	if res = c.through(chain.Write).result; c.perhapsStored {
+	var res *reply.Result
+	if err := nest.Enter(c.ctx); err != nil {
+		res = reply.Refusal(reply.Unavailable, c.name, "the call that it is part of cannot go on", err)
+	} else {
+		res = c.write()
+	}
+	nest.Leave(res.Status) // not deferred: after a panic the write may stand
+	return res
+}
+
+func (c *Call) write() *reply.Result {
+	res := c.through(c.run.Chain.Write).result
+	if c.perhapsStored {
 		return reply.PerhapsBegun(res, c.name, c.proposal.ID)
 	}
 	return res

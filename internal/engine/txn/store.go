@@ -71,8 +71,8 @@ func (c *Coordinator) Step(ctx context.Context, id string, caller *machine.Calle
 	return machine.Record{}, ledger.ErrConflict
 }
 
-// waiting returns caller, unless its context says that it has gone: the
-// ending would then be stored as heard by nobody.
+// waiting returns caller, unless its context says that it has gone: an
+// ending must not be stored as heard when nobody is there to hear it.
 func waiting(ctx context.Context, caller *machine.Caller) *machine.Caller {
 	if ctx.Err() != nil {
 		return nil
