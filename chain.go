@@ -21,6 +21,7 @@ func chain() stages.Chain {
 			stages.Identify, // which intent is this?
 			stages.Find,     // a repeat gets the first call's answer
 			stages.Hold,     // a retry in disguise is stopped
+			stages.Confirm,  // so, with ConfirmRepeats, is any repeat that has no receipt
 			stages.Validate, // validation: the tool's business rules
 			stages.Record,   // the record: approval, limits and the claim, in one durable write
 			stages.Attempt,  // the attempt, and the retry: only on proof that it is safe
@@ -28,7 +29,7 @@ func chain() stages.Chain {
 		Read: []stages.Stage{stages.Validate, stages.Charge, stages.Read},
 
 		// After a wait or a lost race, the ledger may have more to say.
-		Reread: []stages.Stage{stages.Find},
+		Reread: []stages.Stage{stages.Find, stages.Confirm},
 	}
 }
 
@@ -62,7 +63,7 @@ func (l *Layer) serve(ctx context.Context, c Call) Reply {
 
 // Outcome returns what a repeat of an intent's call would be told of it now,
 // and sends nothing. It is authorized like a replay, and counts as heard only
-// if the context's actor is the one who asked.
+// if the context's actor is the one who asked, and never from [Config.Notify].
 func (l *Layer) Outcome(ctx context.Context, id string) Reply {
 	return publicReply(l.engine.Calls.Outcome(ctx, id))
 }
@@ -84,6 +85,10 @@ func (l *Layer) MarkUnheard(ctx context.Context, id string) error {
 // While a step's status is Open nothing is decided, and Transact returns that
 // status. Call it again with the same id: finished steps replay, and it goes
 // on. Once the decision is stored, steps never runs again for that id.
+//
+// A step that is Held by an earlier call which may have had its effect leaves the
+// transaction undecided too, with the status Unknown. A step that the service has
+// taken back aborts it.
 //
 // After an abort the [*Error] is Failed if nothing had happened, Undone if all
 // of it was reversed, and otherwise Unknown. On the call that aborted,

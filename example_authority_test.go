@@ -133,7 +133,7 @@ func ExampleLayer_Submit() {
 	fmt.Println(layer.Call(agent, "create_refund", args).Message)
 	// Output:
 	// paid: 20000
-	// create_refund, as a person edited it, had already succeeded, and this is its result. It was not done again.
+	// create_refund, as a person edited it, succeeded.
 }
 
 // Resume gives work that no caller waits for the requester's roles as they are

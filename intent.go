@@ -31,8 +31,9 @@ type Request struct {
 type Attempt struct {
 	IntentID       string
 	IdempotencyKey string    // the same on every attempt of a round
-	Number         int       // from 1 in each round; in a lookup, the latest attempt's
+	Number         int       // from 1 in each round, so more means a resend; in a lookup, the latest attempt's
 	FirstSent      time.Time // when the round's first attempt began
+	RemoteID       string    // in a lookup, what the service gave [retry.Accepted], or with its success
 }
 
 // WithActor returns a context whose calls are made for a.
@@ -57,6 +58,15 @@ func WithRequest(ctx context.Context, r Request) context.Context {
 func WithIntent(ctx context.Context, part string, more ...string) context.Context {
 	s := scope.Of(ctx)
 	s.Intent = append([]string{part}, more...)
+	return s.Into(ctx)
+}
+
+// WithReceipt returns a context whose calls confirm that they are separate from
+// the earlier ones that a [Reply.Receipt] stands for. Calls nested in a tool do
+// not inherit it. A receipt that is empty, made up or someone else's counts as none.
+func WithReceipt(ctx context.Context, receipt string) context.Context {
+	s := scope.Of(ctx)
+	s.Receipt = receipt
 	return s.Into(ctx)
 }
 

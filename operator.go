@@ -41,8 +41,8 @@ func (l *Layer) Get(ctx context.Context, id string) (rec ledger.Record, err erro
 // its new one, or neither.
 //
 // Flagged, NeedsPerson and unsettled States read only the open records, and
-// IDPrefix and IdempotencyKey only their matches. Any other query reads every
-// record in its time range.
+// IDPrefix and IdempotencyKey only their matches, as does the RemoteID of a round
+// that was accepted. Any other query reads every record in its time range.
 func (l *Layer) List(ctx context.Context, q ledger.Query) iter.Seq2[ledger.Record, error] {
 	return l.engine.Desk.List(ctx, q)
 }
@@ -87,22 +87,34 @@ func (l *Layer) Submit(ctx context.Context, seen ledger.Ref, edited json.RawMess
 // MarkSucceeded records outside word that an intent's effect happened, with its
 // output if that is known. It suits webhooks too: it is never [ErrStale] within
 // a round, and a repeat returns nil. If the intent had failed, it is flagged.
-// A webhook finds its record by [ledger.Query.IdempotencyKey]; if that key is an
-// earlier round's, the error is ErrStale.
+// A webhook finds its record by [ledger.Query.IdempotencyKey] or RemoteID. If
+// that is an earlier round's, the error is ErrStale, unless the service had
+// accepted that round: word that agrees then returns nil, and any other is flagged.
 //
 // On a transaction that was left open, it commits.
 func (l *Layer) MarkSucceeded(ctx context.Context, seen ledger.Ref, output json.RawMessage, note string) error {
 	return publicError(l.engine.Desk.MarkSucceeded(ctx, seen, output, note))
 }
 
-// MarkFailed records a person's word that an intent's effect did not happen. It
-// is [ErrRunning] for as long as a request could still land: until LookupLag,
+// MarkFailed records outside word that an intent's effect did not happen. On a
+// round that the service accepted it works at once, a repeat returns nil, and the
+// note is the reason that callers hear. Word of an earlier round never fails a later one.
+//
+// On any other round it is [ErrRunning] for as long as a request could still land: until LookupLag,
 // or else one Timeout, after the last attempt ended.
 //
 // On a transaction that was left open, it aborts. On one whose rollback left
 // effects behind, it says that they have been reversed by hand.
 func (l *Layer) MarkFailed(ctx context.Context, seen ledger.Ref, note string) error {
 	return l.engine.Desk.MarkFailed(ctx, seen, note)
+}
+
+// MarkUndone records that the service took a success back, as when a payment
+// bounces. Repeats of the call hear Undone, with the note as the reason, and its
+// charge goes back to its limits. Once that is heard, a new request may try again
+// under a new key. A repeat returns nil; on anything but a success it is [ErrStale].
+func (l *Layer) MarkUndone(ctx context.Context, seen ledger.Ref, note string) error {
+	return l.engine.Desk.MarkUndone(ctx, seen, note)
 }
 
 // ClearFlag records that a person has dealt with a settled record's flag. On a

@@ -11,7 +11,8 @@ import (
 // Reply is the answer to a call, fit to hand to a model as it is.
 type Reply struct {
 	Status Status `json:"status"`
-	// Message is true, says what to do, and is fit to show a model or a user.
+	// Message is true, and tells a model what to do. It can quote arguments and errors,
+	// so let the model put it into its own words for a user.
 	Message string          `json:"message"`
 	Output  json.RawMessage `json:"output,omitempty"`
 	// IntentID names the call's intent or, for Conflict and Held, the earlier one.
@@ -20,6 +21,11 @@ type Reply struct {
 	Replayed bool `json:"replayed,omitempty"`
 	// RetryAfterSeconds is when there may be news, or room under a limit.
 	RetryAfterSeconds int `json:"retry_after_seconds,omitempty"`
+	// Receipt lets the same call go ahead as a separate operation, where its tool has
+	// ConfirmRepeats. Pass it on only if the user wants another one as well.
+	Receipt string `json:"receipt,omitempty"`
+	// Earlier is, for Conflict and Held, where the earlier intent stands.
+	Earlier Status `json:"earlier,omitempty"`
 }
 
 // Status says whether a call's effect happened.
@@ -38,7 +44,8 @@ const (
 const (
 	// Unknown means that nobody can tell yet.
 	Unknown Status = "unknown"
-	// Pending means under way. Repeat the same call to learn the outcome.
+	// Pending means under way, or accepted by the service and not finished. Repeat
+	// the same call to learn the outcome.
 	Pending Status = "pending"
 	// AwaitingApproval means that it runs once a person agrees.
 	AwaitingApproval Status = "awaiting_approval"
@@ -50,7 +57,7 @@ const (
 const (
 	// Failed means that it did not happen, confirmed.
 	Failed Status = "failed"
-	// Undone means that it happened and was reversed.
+	// Undone means that it happened and was reversed, or taken back.
 	Undone Status = "undone"
 	// Suggested means that the call was only checked and described.
 	Suggested Status = "suggested"
@@ -68,7 +75,8 @@ const (
 	Unavailable Status = "unavailable"
 	// Conflict means that its intent exists with other arguments.
 	Conflict Status = "conflict"
-	// Held means that it may be a retry of an earlier call whose outcome was never heard.
+	// Held means that it may be a retry of an earlier call whose outcome was never
+	// heard or, with ConfirmRepeats, of any recent one.
 	Held Status = "held"
 )
 
@@ -126,6 +134,7 @@ func publicReply(r reply.Reply) Reply {
 	return Reply{
 		Status: Status(r.Status), Message: r.Message, Output: r.Output,
 		IntentID: r.IntentID, Replayed: r.Replayed, RetryAfterSeconds: r.RetryAfterSeconds,
+		Receipt: r.Receipt, Earlier: Status(r.Earlier),
 	}
 }
 
@@ -133,6 +142,7 @@ func (r Reply) forEngine() reply.Reply {
 	return reply.Reply{
 		Status: reply.Status(r.Status), Message: r.Message, Output: r.Output,
 		IntentID: r.IntentID, Replayed: r.Replayed, RetryAfterSeconds: r.RetryAfterSeconds,
+		Receipt: r.Receipt, Earlier: reply.Status(r.Earlier),
 	}
 }
 

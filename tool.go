@@ -61,6 +61,13 @@ type Tool[In, Out any] struct {
 	// RepeatAfter is how long after a caller heard of its success the same call
 	// is a new operation. Zero means never.
 	RepeatAfter time.Duration
+	// ConfirmRepeats is how long after a success the same call, from any request, is
+	// Held until the caller confirms that it wants another. Set it on every write
+	// with no business key: it stops "try again" after a turn that died once the
+	// tool had replied. A model confirms by passing [Reply.Receipt] as the argument
+	// execlayer_separate_from, and a typed caller with [WithReceipt]. It does not
+	// apply to nested calls or to a transaction's steps. Zero means off.
+	ConfirmRepeats time.Duration
 	// IdentityVersion is raised to acknowledge a change of KeyFields,
 	// IgnoreFields, PerRequest or Namespace, which gives old calls new identities.
 	IdentityVersion int
@@ -77,11 +84,20 @@ type Tool[In, Out any] struct {
 	// replayed once heard. It needs KeyFields, which name the thing being set.
 	Idempotent bool
 	// Lookup asks the service whether this round's effect exists, and must find
-	// no other: search by the key in [AttemptFrom]. An error means "cannot tell".
+	// no other: search by the key in [AttemptFrom]. An error means "cannot tell",
+	// unless it is [retry.RefusedUnderKey], [retry.Accepted] or [retry.Partial].
 	Lookup func(context.Context, In) (out Out, found bool, err error)
+	// LookupAll is used instead of Lookup by a tool that can list every effect made
+	// under this round's key. More than one flags the record as doubled.
+	LookupAll func(context.Context, In) ([]Out, error)
 	// LookupLag is the longest from an attempt's end until Lookup sees its
 	// effect. With zero, "not found" never counts.
 	LookupLag time.Duration
+	// Recheck makes the worker look again after a write has settled: once LookupLag
+	// has passed, and at the end of this span. It notices a request that was delivered
+	// twice, or landed after it was given up. It needs a lookup, and LookupAll to see
+	// two effects. Zero means never.
+	Recheck time.Duration
 	// RemoteID picks the service's own id out of an output, for the record.
 	RemoteID func(Out) string
 	// Undo reverses the effect when its transaction aborts. See [Layer.Transact].
@@ -142,7 +158,8 @@ func MustWrap[In, Out any](l *Layer, t Tool[In, Out]) func(context.Context, In) 
 	return f
 }
 
-// Tools returns the wrapped tools, by name.
+// Tools returns the wrapped tools, by name. The schema of one with ConfirmRepeats
+// has the optional string execlayer_separate_from as well.
 func (l *Layer) Tools() []ToolInfo {
 	var infos []ToolInfo
 	for _, info := range l.engine.Tools.Infos() {

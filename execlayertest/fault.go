@@ -38,6 +38,60 @@ func LandLate(d time.Duration) Fault {
 	}
 }
 
+// requestAt is what the faults below can do to a request at its service, beyond applying it once.
+type requestAt struct {
+	again   func()
+	halfway func()
+	job     func(news error)
+}
+
+type serviceKey struct{}
+
+func requestIn(ctx context.Context) requestAt {
+	r, ok := ctx.Value(serviceKey{}).(requestAt)
+	if !ok {
+		panic("execlayertest: this fault needs the context that its Service gave it")
+	}
+	return r
+}
+
+// DeliverTwice answers the request as usual, and delivers a copy of it d later, as
+// a gateway that retries does. A service that honours keys drops the copy.
+func DeliverTwice(d time.Duration) Fault {
+	return func(ctx context.Context, clock *Clock, apply func()) error {
+		if apply(); d > 0 {
+			clock.AfterFunc(d, requestIn(ctx).again)
+		} else {
+			requestIn(ctx).again()
+		}
+		return nil
+	}
+}
+
+// StopHalfway applies part of the request, as a batch that breaks off does, and
+// gives no reply. The next request under the same key finishes that effect.
+func StopHalfway(ctx context.Context, _ *Clock, _ func()) error {
+	requestIn(ctx).halfway()
+	return ErrNoReply
+}
+
+// Accept answers with [retry.Accepted], and ends the job d later. If failure is
+// nil the job then has its effect. Otherwise it has none, and lookups give that reason.
+func Accept(remoteID string, d time.Duration, failure error) Fault {
+	return func(ctx context.Context, clock *Clock, apply func()) error {
+		job := requestIn(ctx).job
+		job(retry.Accepted(remoteID))
+		clock.AfterFunc(d, func() {
+			if failure == nil {
+				apply()
+			} else {
+				job(retry.RefusedUnderKey(failure))
+			}
+		})
+		return retry.Accepted(remoteID)
+	}
+}
+
 // Hang applies the request and never replies: it advances the clock until the
 // attempt's deadline.
 func Hang(ctx context.Context, clock *Clock, apply func()) error {

@@ -1,6 +1,7 @@
 package execlayertest
 
 import (
+	"context"
 	"errors"
 	"sync"
 
@@ -96,4 +97,11 @@ func (p *Process) Close() error {
 		return nil
 	}
 	return err
+}
+
+// CrashAfterReply returns a context in which the process crashes as soon as a
+// call has been answered. That is a turn which dies after its tool has replied:
+// the ledger says that the reply was heard, and the user never saw it.
+func (p *Process) CrashAfterReply(ctx context.Context) context.Context {
+	return execlayer.OnReply(ctx, func(execlayer.Reply) { p.Crash() })
 }

@@ -2,16 +2,18 @@ package execlayertest
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/mark"
+	"example.com/execlayer/retry"
 )
 
 // Service is a fake downstream system, and the authority on what happened. Its
-// Run, RunWithKey and Lookup methods fit the fields of an [execlayer.Tool].
+// Run, RunWithKey, Lookup and LookupAll methods fit the fields of an [execlayer.Tool].
 //
 // Set its fields before its first use; it is then safe for concurrent use. They
 // are what the service really does, whatever the tool declares.
@@ -33,6 +35,7 @@ type Service[In, Out any] struct {
 	effects  []Effect[In, Out]
 	lookups  int
 	byKey    map[string]answer[Out]
+	jobs     map[string]error // by key: what a lookup says of a job that has had no effect
 }
 
 // Request is one request sent to a [Service].
@@ -48,6 +51,8 @@ type Effect[In, Out any] struct {
 	Out  Out
 	Key  string    // of the request that caused it
 	Time time.Time // when it was applied
+	// Partial means that it stopped halfway, and no resend has finished it yet.
+	Partial bool
 }
 
 type answer[Out any] struct {
@@ -83,6 +88,11 @@ func (s *Service[In, Out]) serve(ctx context.Context, in In, key string, window 
 	}
 	apply := sync.OnceValue(func() answer[Out] { return s.decide(in, key, window, nil) })
 	if fault := s.receive(in, key); fault != nil {
+		ctx = context.WithValue(ctx, serviceKey{}, requestAt{
+			again:   func() { s.decide(in, key, window, nil) },
+			halfway: func() { s.stopHalfway(key, apply) },
+			job:     func(news error) { s.setJob(key, news) },
+		})
 		err = fault(ctx, s.Clock, func() { apply() })
 	}
 	var a answer[Out]
@@ -117,7 +127,9 @@ func (s *Service[In, Out]) decide(in In, key string, window time.Duration, refus
 		return first
 	}
 	a := answer[Out]{err: refusal, time: now}
-	if refusal == nil {
+	if i := slices.IndexFunc(s.effects, func(e Effect[In, Out]) bool { return e.Partial && e.Key == key }); refusal == nil && i >= 0 {
+		s.effects[i].Partial, s.effects[i].Time, a.out = false, now, s.effects[i].Out // the resend has only what was missing
+	} else if refusal == nil {
 		if s.Output != nil {
 			a.out = s.Output(len(s.effects)+1, in)
 		}
@@ -132,21 +144,61 @@ func (s *Service[In, Out]) decide(in In, key string, window time.Duration, refus
 	return a
 }
 
-// Lookup finds the effect of the round in [execlayer.AttemptFrom], once Lag has passed.
-func (s *Service[In, Out]) Lookup(ctx context.Context, _ In) (out Out, found bool, err error) {
-	if err := ctx.Err(); err != nil {
+// stopHalfway applies a request, and leaves its effect unfinished.
+func (s *Service[In, Out]) stopHalfway(key string, apply func() answer[Out]) {
+	apply()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, e := range slices.Backward(s.effects) {
+		if e.Key == key {
+			s.effects[i].Partial = true
+			return
+		}
+	}
+}
+
+func (s *Service[In, Out]) setJob(key string, news error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.jobs == nil {
+		s.jobs = map[string]error{}
+	}
+	s.jobs[key] = news
+}
+
+// Lookup is LookupAll for a tool that asks only for the first effect.
+func (s *Service[In, Out]) Lookup(ctx context.Context, in In) (out Out, found bool, err error) {
+	outs, err := s.LookupAll(ctx, in)
+	if len(outs) == 0 {
 		return out, false, err
+	}
+	return outs[0], true, nil
+}
+
+// LookupAll finds the effects of the round in [execlayer.AttemptFrom], once Lag has
+// passed. It reports an effect that stopped halfway as [retry.Partial], a job that is
+// not finished as [retry.Accepted], and one that failed as [retry.RefusedUnderKey].
+func (s *Service[In, Out]) LookupAll(ctx context.Context, _ In) (outs []Out, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lookups++
 	key := execlayer.AttemptFrom(ctx).IdempotencyKey
 	for _, e := range s.effects {
-		if e.Key == key && s.Clock.Now().Sub(e.Time) >= s.Lag {
-			return e.Out, true, nil
+		switch {
+		case e.Key != key || s.Clock.Now().Sub(e.Time) < s.Lag:
+		case e.Partial:
+			return nil, retry.Partial(errors.New("execlayertest: only half of it is there"))
+		default:
+			outs = append(outs, e.Out)
 		}
 	}
-	return out, false, nil
+	if len(outs) == 0 {
+		return nil, s.jobs[key]
+	}
+	return outs, nil
 }
 
 // Effects returns the changes made so far, oldest first.
@@ -163,7 +215,7 @@ func (s *Service[In, Out]) Requests() []Request[In] {
 	return slices.Clone(s.requests)
 }
 
-// Lookups returns how often Lookup has been asked.
+// Lookups returns how often Lookup or LookupAll has been asked.
 func (s *Service[In, Out]) Lookups() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -61,6 +61,16 @@ const (
 	EventDenied       EventKind = "denied" // an attempt was not allowed
 	EventExpired      EventKind = "expired"
 	EventTold         EventKind = "told"
+	EventConfirmed    EventKind = "confirmed" // its caller said that it is separate from the intent in Detail
+	EventAccepted     EventKind = "accepted"  // the outcome comes later; Detail is the remote id
+	EventPartial      EventKind = "partial"   // a lookup found some of the effect
+	EventDoubled      EventKind = "doubled"   // a lookup found more than one effect
+)
+
+// Events of the lookups that follow a round's ending.
+const (
+	EventRechecked     EventKind = "rechecked"      // the service agrees with the record
+	EventRecheckMissed EventKind = "recheck_missed" // it did not show a known success: the lookup or its lag may be wrong
 )
 
 // Events that involve a person.
@@ -72,6 +82,7 @@ const (
 	EventReturned          EventKind = "returned" // a submitted draft did not pass, and is a draft again
 	EventMarkedSucceeded   EventKind = "marked_succeeded"
 	EventMarkedFailed      EventKind = "marked_failed"
+	EventMarkedUndone      EventKind = "marked_undone" // the service took a success back
 	EventFlagged           EventKind = "flagged"
 	EventFlagCleared       EventKind = "flag_cleared"
 	EventNotified          EventKind = "notified"

@@ -27,6 +27,9 @@ const (
 	Due State = "due"
 	// Running means that an attempt is under way and its owner is alive.
 	Running State = "running"
+	// Accepted means that the service has taken the request, and will say later
+	// how it ended. It is never sent again.
+	Accepted State = "accepted"
 	// Succeeded means that the effect happened.
 	Succeeded State = "succeeded"
 	// Failed means that the effect did not happen, and will not.
@@ -35,7 +38,8 @@ const (
 	Unknown State = "unknown"
 	// Rejected means that a person stopped it before it had any effect.
 	Rejected State = "rejected"
-	// Undone means that the effect happened and was reversed.
+	// Undone means that the effect happened, and was then reversed by a rollback
+	// or taken back by the service.
 	Undone State = "undone"
 )
 
@@ -57,6 +61,9 @@ const (
 	// FlagContradicted means that a success came to light after the intent was
 	// taken not to have happened. There may be two effects.
 	FlagContradicted Flag = "contradicted"
+	// FlagDoubled means that a lookup found more than one effect of one round.
+	// Record.RemoteIDs lists them.
+	FlagDoubled Flag = "doubled"
 	// FlagLeftOpen means that a transaction was neither committed nor aborted in time.
 	FlagLeftOpen Flag = "left_open"
 	// FlagNotUndone means that an aborted transaction left an effect behind.
@@ -74,7 +81,7 @@ type Record struct {
 	Tool    string    `json:"tool" wire:"1"`
 	State   State     `json:"state" wire:"2"`
 	Flag    Flag      `json:"flag,omitempty" wire:"3"`   // why it needs a person
-	Reason  string    `json:"reason,omitempty" wire:"4"` // why it failed, was rejected or waits
+	Reason  string    `json:"reason,omitempty" wire:"4"` // why it failed, was rejected, was taken back or waits
 	Round   int       `json:"round" wire:"5"`            // from 1; each round has its own key and approval
 	Created time.Time `json:"created" wire:"6"`
 	Updated time.Time `json:"updated" wire:"7"` // the time of its latest event
@@ -90,6 +97,13 @@ type Record struct {
 	IdempotencyKey string          `json:"idempotency_key" wire:"15"`
 	Attempts       int             `json:"attempts" wire:"16"` // in this round
 	Told           string          `json:"told" wire:"17"`     // the status that its caller last got
+
+	// RemoteIDs are the service's ids of the effects that were found doubled.
+	RemoteIDs []string `json:"remote_ids,omitempty" wire:"32"`
+	// Partial means that the round is unsettled, and a lookup has found some of its effect.
+	Partial bool `json:"partial,omitempty" wire:"33"`
+	// SeparateFrom is the intent from which the caller confirmed this one to be separate.
+	SeparateFrom string `json:"separate_from,omitempty" wire:"34"`
 
 	Rule     string    `json:"rule" wire:"18"` // the policy rule that last decided
 	Approval *Approval `json:"approval" wire:"19"`
@@ -111,9 +125,9 @@ type Record struct {
 	History []Event `json:"history" wire:"29"`
 	Omitted int     `json:"omitted,omitempty" wire:"30"`
 
-	// KeyRound is set only by a query for the IdempotencyKey of an earlier round,
-	// to that round. Ref then refers to it, so that news of that key is never
-	// taken for news of the latest round.
+	// KeyRound is set only by a query for the IdempotencyKey or the RemoteID of an
+	// earlier round, to that round. Ref then refers to it, so that news of that
+	// round is never taken for news of the latest.
 	KeyRound int `json:"key_round,omitempty"`
 
 	// Erased means that retention has removed the arguments, the output, the
@@ -166,6 +180,7 @@ type Query struct {
 	NeedsPerson    bool   // see [Record.NeedsPerson]
 	IDPrefix       string // the start of an ID
 	IdempotencyKey string // of any round
+	RemoteID       string // of the latest round, of any that was accepted, or of a doubled effect
 	Conversation   string
 	UpdatedAfter   time.Time
 	UpdatedBefore  time.Time

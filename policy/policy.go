@@ -42,6 +42,14 @@ type Call struct {
 	ReadOnly     bool
 	Irreversible bool
 	Args         json.RawMessage // validated; exactly what would run; decodes into the tool's input type
+
+	// SeparateFrom is the ID of the intent that would have held this call, had the
+	// caller not confirmed that it is separate. A rule can ask for approval of that.
+	// A confirmed call is decided twice: first with this empty, as any call is.
+	SeparateFrom string
+	// Within is the tool that this call is nested in, if any, so that one approval
+	// of a bulk action can cover the calls that it makes.
+	Within string
 }
 
 // Decision is a policy's answer. The zero value denies.

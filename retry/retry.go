@@ -3,7 +3,8 @@
 //
 // An unmarked error, a timeout or a panic from a write means that the outcome
 // is unknown. Only [NotApplied], [Refused] and [RefusedUnderKey] say otherwise,
-// so use them only on proof: a wrong mark can cause a second effect.
+// so use them only on proof: a wrong mark can cause a second effect. [Accepted]
+// and [Partial] say that the effect has begun and is not finished.
 //
 // A mark changes neither an error's text nor what [errors.Is] and [errors.As]
 // find, and survives wrapping with %w. Of several marks on one chain, the
@@ -30,6 +31,21 @@ func Refused(err error) error { return mark.With(err, mark.Refused, 0) }
 // idempotency key: no attempt with that key did or will apply. It returns nil
 // for nil.
 func RefusedUnderKey(err error) error { return mark.With(err, mark.RefusedUnderKey, 0) }
+
+// Accepted returns the error with which Run or Lookup says that the service has
+// taken the request, and will say later how it ended: a 202, a queued job, a
+// pending payment. The caller hears Pending, and the request is never sent again.
+// A lookup or a webhook settles it. The remoteID is the service's name for the
+// job, and may be empty.
+func Accepted(remoteID string) error {
+	return mark.With(&mark.Job{RemoteID: remoteID}, mark.Accepted, 0)
+}
+
+// Partial marks err as a lookup's word that some of the effect is there and
+// some is not, as with a batch that stopped halfway. Its text is shown to the
+// caller. From then on only a person can fail the round. After LookupLag it may be
+// sent again, and Run must then send only what is missing. It returns nil for nil.
+func Partial(err error) error { return mark.With(err, mark.Partial, 0) }
 
 // After asks for a wait of at least d before any further attempt. It proves
 // nothing, and keeps any mark that err has. It returns nil for nil.

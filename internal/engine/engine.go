@@ -87,7 +87,7 @@ func New(store ledger.Store, chain stages.Chain, cfg Config) (*Engine, error) {
 	j := journal.New(p, db, cfg.Lease, cfg.OnEvent)
 	tools := &tool.Registry{}
 	settings := tool.Settings{Namespace: cfg.Namespace, Versions: cfg.Versions, HasKeys: len(keys) > 0, Notify: cfg.Notify != nil}
-	auth := &authority.Authority{Policy: cfg.Policy, Keys: keys, Log: cfg.Logger}
+	auth := &authority.Authority{Policy: cfg.Policy, Keys: keys, DB: db, Log: cfg.Logger}
 	drv := &driver.Driver{Process: p, Journal: j, Authority: auth, Keys: keys, Resume: cfg.Resume}
 	txns := &txn.Coordinator{Process: p, Journal: j, Tools: tools, Driver: drv, Keys: keys, Settings: settings}
 	e := &Engine{
@@ -114,6 +114,9 @@ func (e *Engine) Register(t *tool.Tool) error {
 		ctx, cancel := context.WithTimeout(context.Background(), process.Timeout)
 		defer cancel()
 		if err := t.PinIdentity(ctx, e.journal.DB); err != nil {
+			return err
+		}
+		if err := t.IndexTwins(ctx, e.journal.DB); err != nil {
 			return err
 		}
 	}

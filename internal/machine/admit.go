@@ -27,6 +27,11 @@ type Ask struct {
 	Endless     bool          // its request is a stand-in that never ends, so RepeatAfter counts from a failure too
 }
 
+// asksFirst reports whether a call cannot be told from its twin by its request,
+// and its tool would rather ask the caller than replay. A replay could be false:
+// someone may have switched the branch back since "checkout" last succeeded.
+func (a Ask) asksFirst() bool { return a.Endless && a.Proposal.ConfirmRepeats > 0 }
+
 // Admit says whether a call begins a round of r, joins the stored round or
 // conflicts with it. r must have been stepped to the present.
 //
@@ -57,6 +62,14 @@ func Admit(r *Record, a Ask) Verdict {
 		}
 	case ledger.Succeeded:
 		// The effect exists. Only a deliberate repeat may cause another.
+		if a.asksFirst() {
+			// A caller who was told to come back collects the result. Any other
+			// would begin a round, which this one holds until that is confirmed.
+			if same && r.Promised && r.MayHold() {
+				return Join
+			}
+			return Begin
+		}
 		if r.repeatable(a) {
 			return Begin
 		}
@@ -64,13 +77,16 @@ func Admit(r *Record, a Ask) Verdict {
 		if r.Bound && r.heardBy("") && same {
 			return Join // its transaction has acted on this ending, and must see it again when it is run again
 		}
+		if a.asksFirst() && r.State == ledger.Rejected && a.Arrived.Before(r.Settled.Add(p.ConfirmRepeats)) {
+			return choose(Join, Begin) // asking again at once must not call the approver again
+		}
 		// A caller who never learned of the failure, or is still in the request
 		// that failed, is only retrying. It gets the stored answer, not a new key.
 		if r.restartable() || r.heardBy(p.RequestID) && (!r.inRequest(p.RequestID) || a.Endless && r.repeatable(a)) {
 			return Begin
 		}
 		return choose(Join, Begin)
-	case ledger.Due, ledger.Running, ledger.Unknown:
+	case ledger.Due, ledger.Running, ledger.Unknown, ledger.Accepted:
 		// The effect may be on its way, so changed arguments would make a second one.
 	}
 	return choose(Join, Conflict)
@@ -119,13 +135,14 @@ func (e Start) apply(t *transition) error {
 	old := t.Record
 	again := old.restartable() && old.Digest == e.Proposal.Digest
 	if old.Exists() && !again {
-		t.log(ledger.Event{Kind: ledger.EventSuperseded, Actor: e.Proposal.Actor.ID, Args: old.Args})
+		t.supersede(e.Proposal.Actor.ID)
 	}
 	if old.Charged && old.unsent() {
 		// The replaced round will never be sent, so it must not use up a limit.
 		t.Change.Refund = old.Charges
 	}
 	t.adoptRound(e.Proposal)
+	t.Distrust, t.Change.Began = stricter(t.Distrust, e.Proposal.Distrust), true
 	if again {
 		// The same round goes on under the same key. Asking again must not get
 		// round a wait that the service asked for.
@@ -151,10 +168,28 @@ func (e Start) apply(t *transition) error {
 		t.State, t.Reason, t.Approval = ledger.Draft, Brief(d.Reason), nil // a person may change what was approved
 	}
 	t.log(ledger.Event{Kind: ledger.EventRequested, Actor: t.Actor.ID, RequestID: t.RequestID, Rule: d.Rule})
+	if t.SeparateFrom != "" {
+		t.log(ledger.Event{Kind: ledger.EventConfirmed, Actor: t.Actor.ID, RequestID: t.RequestID, Detail: t.SeparateFrom})
+	}
 	if d.Level >= policy.RequireApproval {
 		t.claim(e.Claim)
 	}
 	return nil
+}
+
+// supersede notes what the record is about to forget, as another round takes this one's place.
+func (t *transition) supersede(actor string) {
+	event := ledger.Event{Kind: ledger.EventSuperseded, Actor: actor, Args: t.Args, Detail: t.RemoteID}
+	if t.WaitsForPerson() {
+		event.Detail = "it was still waiting, and was dropped"
+	}
+	t.log(event)
+	t.keepFollowing()
+}
+
+// WaitsForPerson reports whether r is a draft or a request for approval.
+func (r *Record) WaitsForPerson() bool {
+	return r.State == ledger.Draft || r.State == ledger.AwaitingApproval
 }
 
 // adoptRound replaces all that belongs to one round with from's, and keeps what
@@ -187,8 +222,8 @@ func (t *transition) setOverdue(from time.Time) {
 // its hold on similar calls count from here.
 func (t *transition) restartExpiry() {
 	t.Asked, t.Change.Dirty = t.stamp(), true
-	if t.Holds {
-		t.HoldEnd = t.Asked.Add(t.Terms.Expiry)
+	if t.Holds || t.ConfirmRepeats > 0 {
+		t.HoldEnd = t.usualHoldEnd()
 	}
 }
 

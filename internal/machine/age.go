@@ -32,6 +32,7 @@ func (t *transition) age() {
 	if t.MayHold() && t.passed(t.HoldEnd) {
 		t.HoldEnd, t.Change.Dirty = time.Time{}, true
 	}
+	t.dropStaleRechecks()
 	if t.passed(t.eraseAt()) {
 		t.erase()
 	}
@@ -40,13 +41,14 @@ func (t *transition) age() {
 // unsent reports whether the round is open and no attempt can have applied. A
 // transaction that is rolling back is Due too, but its steps have had effects.
 func (r *Record) unsent() bool {
-	return r.State == ledger.Draft || r.State == ledger.AwaitingApproval || r.State == ledger.Due && !r.Aborted
+	return r.WaitsForPerson() || r.State == ledger.Due && !r.Aborted
 }
 
 // eraseAt returns when retention ends; zero is never. It waits while a person
-// has an alarm to look into, or a transaction may need the output for an undo.
+// has an alarm to look into, a transaction may need the output for an undo, or a
+// recheck the arguments.
 func (r *Record) eraseAt() time.Time {
-	if !r.Done() || r.Erased || r.Alarm != "" || r.Bound {
+	if !r.Done() || r.Erased || r.Alarm != "" || r.Bound || !r.recheckAt().IsZero() {
 		return time.Time{}
 	}
 	return r.Settled.Add(r.Terms.Retention)
@@ -57,13 +59,14 @@ func (r *Record) eraseAt() time.Time {
 // which fields go. Terms and Approval are only trimmed.
 func (t *transition) erase() {
 	gone := erased
-	if !t.MayHold() {
+	if !t.MayHold() && !t.now.Before(t.RepeatsUntil) {
 		gone |= erasedUnlessHolding
 	}
 	if t.State == ledger.Succeeded {
 		gone |= erasedIfSucceeded
 	}
 	t.reset(gone)
+	t.eraseFollowUps()
 	t.Terms = Terms{Retention: t.Terms.Retention, NoOutput: t.Terms.NoOutput, SecretOutput: t.Terms.SecretOutput, Notify: t.Terms.Notify}
 	if t.Approval != nil {
 		// Who approved, and when, stays as evidence. Their notes are free text.
@@ -77,8 +80,13 @@ func (t *transition) erase() {
 	t.Erased, t.Change.Dirty = true, true
 }
 
-// raiseAlarm sets a flag that stays until a person clears it, even into later rounds.
-func (t *transition) raiseAlarm(f ledger.Flag) { t.Alarm, t.Change.Dirty = f, true }
+// raiseAlarm sets a flag that stays until a person clears it, even into later
+// rounds. Two effects that were seen are not hidden behind two that may exist.
+func (t *transition) raiseAlarm(f ledger.Flag) {
+	if t.Alarm != ledger.FlagDoubled || f != ledger.FlagContradicted {
+		t.Alarm, t.Change.Dirty = f, true
+	}
+}
 
 // updateFlag works out whether the record needs a person. An alarm comes first.
 // Other flags describe the present, and go away when their cause does.
@@ -124,7 +132,10 @@ func (ts Timers) first() time.Time { return sooner(ts.Age, sooner(ts.Work, ts.No
 func (r *Record) Timers() Timers {
 	ts := Timers{Age: r.eraseAt(), Notice: r.NoticeAt}
 	if r.Undoes == "" { // an undo is driven by its transaction, in order
-		ts.Work = r.workAt()
+		ts.Work = sooner(r.workAt(), r.recheckAt())
+	}
+	for _, w := range r.FollowUps {
+		ts.Age = sooner(ts.Age, r.staleAt(w))
 	}
 	if r.MayHold() {
 		ts.Age = sooner(ts.Age, r.HoldEnd)

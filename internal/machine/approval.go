@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -25,14 +26,14 @@ func (t *transition) checkApproval(d policy.Decision) bool {
 	// A rollback that waited for approval would leave a transaction half done.
 	case t.Undoes != "":
 		return true
-	case d.Level == policy.RequireApproval:
 	case t.Distrust != nil:
 		// A person said no. An agent must not get round that by asking again with
-		// arguments that the policy lets through.
-		need.Needed, reason = max(need.Needed, t.Distrust.Needed), "an earlier request for it was rejected"
-		if len(t.Distrust.Roles) > 0 {
-			need.Roles = t.Distrust.Roles
+		// arguments that the policy lets through, or sends to an easier judge.
+		need = *stricter(t.Distrust, &need)
+		if d.Level != policy.RequireApproval || reason == "" {
+			reason = "an earlier request for it was rejected"
 		}
+	case d.Level == policy.RequireApproval:
 	case t.Terms.Irreversible && t.Terms.Dedupes == 0 && !d.AllowIrreversible:
 		// A mistake here can be neither undone nor caught by the service.
 		reason = "it cannot be reversed"
@@ -59,6 +60,20 @@ func (t *transition) checkApproval(d policy.Decision) bool {
 	t.Attended = time.Time{}
 	t.log(ledger.Event{Kind: ledger.EventApprovalRequested, Rule: d.Rule, Detail: need.ID})
 	return false
+}
+
+// stricter joins what an earlier rejection asks for with what is asked now. Either
+// may be nil. It takes the larger count, and the earlier roles only if none are
+// named now: a role that has since been abolished must not block it for ever.
+func stricter(earlier, now *ledger.Approval) *ledger.Approval {
+	if earlier == nil || now == nil {
+		return cmp.Or(earlier, now)
+	}
+	need := &ledger.Approval{Roles: now.Roles, Needed: max(earlier.Needed, now.Needed)}
+	if len(need.Roles) == 0 {
+		need.Roles = earlier.Roles
+	}
+	return need
 }
 
 // validApprovers returns the agreements so far that are unexpired and come from one of roles.
@@ -97,7 +112,7 @@ func (e Approve) apply(t *transition) error {
 		// last, it would let a send rest on a yes that had already expired.
 		a.Expires = a.Approvers[0].Time.Add(t.Terms.Expiry)
 		// The world may have changed during the wait, so it is validated again.
-		t.Distrust, t.Recheck = nil, true
+		t.Distrust, t.Revalidate = nil, true
 		t.accept()
 	}
 	t.Approval = &a
@@ -106,7 +121,7 @@ func (e Approve) apply(t *transition) error {
 }
 
 // Reject stops a round that has had no effect. From then on, every round of the
-// intent needs approval, until one gets it.
+// intent and of its twins needs approval, until one gets it.
 type Reject struct{ Order }
 
 func (e Reject) apply(t *transition) error {
@@ -165,7 +180,7 @@ func (e Submit) apply(t *transition) error {
 	}
 	event := ledger.Event{Kind: ledger.EventSubmitted, Actor: e.By.ID, Detail: e.Note}
 	t.Submission = &Submission{Actor: t.Actor, Args: t.Arguments()}
-	t.Drafter, t.DraftDigest, t.Recheck = t.Actor.ID, t.Digest, true
+	t.Drafter, t.DraftDigest, t.Revalidate = t.Actor.ID, t.Digest, true
 	// The policy will judge the person. The tenant stays, since an operator may
 	// have none, and the intent must not move out of its own.
 	t.Actor = policy.Actor{ID: e.By.ID, Tenant: t.Actor.Tenant, Roles: e.By.Roles}
@@ -185,5 +200,5 @@ func (t *transition) unsubmit(reason string) {
 	t.Actor = t.Submission.Actor
 	t.setArgs(t.Submission.Args)
 	t.State, t.Reason, t.Submission = ledger.Draft, Brief(reason), nil
-	t.Drafter, t.DraftDigest, t.Recheck = "", Digest{}, false
+	t.Drafter, t.DraftDigest, t.Revalidate = "", Digest{}, false
 }

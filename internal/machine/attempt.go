@@ -33,7 +33,8 @@ func (e Nesting) apply(t *transition) error {
 type Result struct {
 	OK       bool // it succeeded, or found the effect
 	Output   Payload
-	RemoteID string
+	RemoteID string   // of the effect, or of the job that was accepted
+	Copies   []string // the remote id of each effect, if a lookup found more than one
 
 	Failed bool // it returned an error; with OK false too, a lookup found nothing
 	Mark   mark.Kind
@@ -60,10 +61,17 @@ func (e Returned) apply(t *transition) error {
 		t.succeed(e.Claimed, e.Result, event)
 		return nil
 	}
+	if e.Mark == mark.Accepted {
+		t.takeAcceptance(e.Claimed, e.RemoteID, true)
+		return nil
+	}
 	// The record has moved on to another attempt or an ending, of which this
 	// attempt's error says nothing.
 	if t.Token != e.Claimed.Token {
 		return nil
+	}
+	if e.Mark == mark.Partial {
+		t.Partial, t.Reason, e.Mark = true, Brief(e.Detail), mark.None
 	}
 	if e.Nested {
 		// A nested write may have applied, so the tool's "nothing happened" proves nothing.
@@ -78,7 +86,7 @@ func (e Returned) apply(t *transition) error {
 	t.Token, t.Ended = 0, later(t.Ended, t.stamp())
 	t.NotBefore = t.stamp().Add(max(t.retryWait(t.Tries), e.Wait))
 	// Once the service may have stored something under the key, the key is spent.
-	refused := e.Mark == mark.Refused || e.Mark == mark.RefusedUnderKey
+	refused := e.Mark.Refusal()
 	switch {
 	case refused:
 		event.Kind, t.Spent = ledger.EventRefused, true
@@ -91,7 +99,7 @@ func (e Returned) apply(t *transition) error {
 	// Say the first attempt timed out and the second is refused. The first may have
 	// applied, and may even be why. Only a refusal that the service stored under the
 	// key speaks for the earlier attempts too.
-	case e.Mark == mark.RefusedUnderKey && t.Terms.Dedupes > 0 && t.Nested == 0, refused && !t.Doubted:
+	case e.Mark == mark.RefusedUnderKey && t.Terms.Dedupes > 0 && !t.partStands(), refused && !t.Doubted:
 		t.settle(ledger.Failed, e.Detail)
 	case t.Doubted, e.Mark == mark.None:
 		// This attempt or an earlier one may have applied.
@@ -107,6 +115,11 @@ func (e Returned) apply(t *transition) error {
 	t.log(event)
 	return nil
 }
+
+// partStands reports whether some of the round's effect may exist whatever its
+// service says from now on: a nested write, or half of a batch. Such a round can
+// be sent again, to finish it, but only a person can fail it.
+func (r *Record) partStands() bool { return r.Nested != 0 || r.Partial }
 
 // retry makes another attempt due, or fails the round for the given reason if
 // none is left. Call it only on proof that no attempt has applied.

@@ -50,7 +50,7 @@ func (t *transition) claim(c Claim) {
 	t.Doubted, t.Ended = t.State == ledger.Unknown, t.lastEnded()
 	t.State, t.Reason, t.Token = ledger.Running, "", c.Token
 	t.Deadline, t.Lease = t.now.Add(t.session.Terms.Timeout), t.now.Add(t.session.Lease)
-	t.Recheck, t.Barred, t.Searched = false, false, false
+	t.Revalidate, t.Barred, t.Searched = false, false, false
 	t.NotBefore, t.Revisit, t.Attended = time.Time{}, time.Time{}, time.Time{}
 	t.Attempts, t.Tries, t.Serial = t.Attempts+1, t.Tries+1, t.Serial+1
 	// The service's memory of the key runs from the first send. Counting from
@@ -147,6 +147,17 @@ func (e Renewed) apply(t *transition) error {
 		// A run that hangs for days is renewed ever less often. A longer lease only delays a takeover.
 		lease := max(t.session.Lease, t.stamp().Sub(t.Deadline)/8)
 		t.State, t.Lease, t.Change.Dirty = ledger.Running, t.stamp().Add(lease), true
+	}
+	return nil
+}
+
+// NeverFits returns the first of limits that a call costs more than, all by
+// itself. Nobody should be asked to approve such a call, nor to wait for it.
+func NeverFits(limits []policy.Limit) *LimitError {
+	for _, c := range Charges(limits, time.Time{}) {
+		if c.Amount > c.Max {
+			return &LimitError{Name: c.Name}
+		}
 	}
 	return nil
 }

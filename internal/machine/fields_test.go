@@ -20,10 +20,10 @@ import (
 
 // constants are the names of each enumeration's values, from zero.
 var constants = map[reflect.Type][]string{
-	reflect.TypeFor[Verb]():         {"Rest", "Send", "Run", "Look", "Wait", "Watch"},
+	reflect.TypeFor[Verb]():         {"Rest", "Send", "Run", "Look", "Recheck", "Wait", "Watch"},
 	reflect.TypeFor[Verdict]():      {"Begin", "Join", "Conflict"},
 	reflect.TypeFor[Hold]():         {"Free", "Held", "Unsure"},
-	reflect.TypeFor[mark.Kind]():    {"None", "NotApplied", "Refused", "RefusedUnderKey"},
+	reflect.TypeFor[mark.Kind]():    {"None", "NotApplied", "Refused", "RefusedUnderKey", "Accepted", "Partial"},
 	reflect.TypeFor[policy.Level](): {"Deny", "Read", "Suggest", "Draft", "RequireApproval", "Execute"},
 }
 

@@ -24,6 +24,11 @@ const (
 	Replaced         Status = "conflict" // the round that the caller asked about is gone
 )
 
+// open reports whether s tells a caller to come back.
+func (s Status) open() bool {
+	return s == Unknown || s == Pending || s == AwaitingApproval || s == Drafted
+}
+
 // Status returns what can truthfully be said of r.
 func (r *Record) Status(now time.Time) Status {
 	switch r.State {
@@ -37,6 +42,8 @@ func (r *Record) Status(now time.Time) Status {
 		if r.Doubted || r.Aborted || r.overran(now) {
 			return Unknown
 		}
+		return Pending
+	case ledger.Accepted:
 		return Pending
 	case ledger.Succeeded:
 		// The effect happened but its output is missing, as after erasure. Saying
@@ -84,19 +91,25 @@ func (t *transition) trackCaller(act *Action) {
 	switch {
 	case c.Left == "":
 		t.reported = true
+		knew := t.Known
 		t.hear(c.Actor, c.Request)
+		act.News = t.Known && !knew && Status(t.Told).open()
+		if promised := act.Status.open(); t.ConfirmRepeats > 0 && c.Actor == t.Asker() && promised != t.Promised {
+			t.Promised, t.Change.Dirty = promised, true
+		}
 		t.tell(act.Status, c)
 	case drove && t.Told == "":
 		t.tell(c.Left, c)
 	}
 }
 
-// hear notes that a reply reports how the round ended, if it has.
+// hear notes that a reply reports how the round ended, if it has, or that the
+// service has accepted it. A caller who knows that has no reason to retry.
 func (t *transition) hear(actor, request string) {
-	if !t.State.Settled() {
+	if !t.State.Settled() && t.State != ledger.Accepted {
 		return
 	}
-	if t.Heard.IsZero() {
+	if t.State.Settled() && t.Heard.IsZero() {
 		t.Heard, t.Change.Dirty = t.stamp(), true
 		// A request that has just been told "failed" must not get a new key by asking again.
 		if t.State != ledger.Succeeded {
@@ -146,7 +159,7 @@ func (r *Record) heardBy(request string) bool {
 type Missed struct{}
 
 func (Missed) apply(t *transition) error {
-	if !t.Heard.IsZero() {
+	if !t.Heard.IsZero() || t.Known {
 		t.Heard, t.Known = time.Time{}, false
 		t.tell(Unknown, &Caller{Left: Unknown})
 		t.Change.Dirty = true
@@ -166,85 +179,4 @@ func (e HeldUp) apply(t *transition) error {
 		t.tell(t.Status(t.now), &Caller{Actor: e.Actor, Request: e.Request})
 	}
 	return nil
-}
-
-// Hold is what an earlier intent does to a call.
-type Hold int
-
-// The holds.
-const (
-	Free   Hold = iota
-	Held        // the call may be a retry of it
-	Unsure      // the same, unless its caller is alive and hears the outcome: wait and see
-)
-
-// Holding says whether r, stepped to the present, stops a call from beginning p.
-// Their scopes overlap, so they have one tenant, actor and tool.
-//
-// An agent whose refund timed out may ask again in a new request or in other
-// words. That call has another ID, and would pay twice. So until the requester has
-// heard how r ended, r holds the calls that have its arguments, or come from its
-// request or conversation.
-func Holding(r, p *Record, now time.Time) Hold {
-	if !r.MayHold() || r.Known && !slices.Contains(r.Pinned, p.RequestID) {
-		return Free
-	}
-	alike := r.Conversation == p.Conversation && r.Matches(p.Digest)
-	near := r.inRequest(p.RequestID) || p.Conversation != "" && p.Conversation == r.Conversation
-	// The tool's key fields say which calls are the same, so there is no need to guess.
-	if p.KeyDigest != (Digest{}) {
-		alike, near = r.Conversation == p.Conversation && r.KeyDigest == p.KeyDigest, false
-	}
-	// A round that waits for a person has sent nothing and may wait for days, so
-	// it holds only its own duplicates.
-	stored := r.State == ledger.Draft || r.State == ledger.AwaitingApproval
-	switch {
-	case !alike && (!near || stored):
-		return Free
-	case r.Told == "" && r.attended(now):
-		// Two calls made side by side are usually two wishes. If the first caller
-		// is still there and gets its answer, the second was no retry.
-		return Unsure
-	}
-	return Held
-}
-
-// attended reports whether a caller seems to be waiting for r in some process.
-func (r *Record) attended(now time.Time) bool {
-	if r.State == ledger.Running {
-		return !r.Attended.IsZero() && !r.overran(now)
-	}
-	return now.Before(r.Attended)
-}
-
-// MayHold reports whether r could hold any call. A round that ended with no
-// effect standing holds nothing, since a retry of it does no harm.
-func (r *Record) MayHold() bool {
-	gone := r.State.Settled() && r.State != ledger.Succeeded
-	return !r.HoldEnd.IsZero() && !gone && (!r.Known || len(r.Pinned) > 0)
-}
-
-// Scopes returns names such that any two intents of which one could hold the
-// other share at least one. They index the holds, so a call reads only the few
-// records that concern it. They are stored, and must never change.
-func (r *Record) Scopes() [][16]byte {
-	scope := func(kind, name string) [16]byte {
-		return derive("hold", r.Actor.Tenant, r.Asker(), r.Tool, kind, name)
-	}
-	if r.KeyDigest != (Digest{}) {
-		return [][16]byte{scope("key", string(r.KeyDigest[:])+r.Conversation)}
-	}
-	var scopes [][16]byte
-	switch {
-	case r.Conversation != "":
-		scopes = append(scopes, scope("conversation", r.Conversation))
-	case r.DraftDigest != Digest{}:
-		scopes = append(scopes, scope("arguments", string(r.DraftDigest[:])))
-	default:
-		scopes = append(scopes, scope("arguments", string(r.Digest[:])))
-	}
-	if r.RequestID != "" {
-		scopes = append(scopes, scope("request", r.RequestID))
-	}
-	return scopes
 }

@@ -60,3 +60,8 @@ func ParseRef(ref ledger.Ref) (id string, round int, err error) {
 	}
 	return "", 0, errors.New("that is not a reference: pass the result of Record.Ref, not an ID")
 }
+
+// SeparateID returns the ID of the intent that a call names once it has been
+// confirmed to be separate from the round with this key, in its own request. It is
+// derived, not random, so that the confirmed call's own retry finds it again.
+func SeparateID(id, from string) string { return derive("separate", id, from).String() }

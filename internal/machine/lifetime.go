@@ -51,6 +51,10 @@ func (r *Record) take(from *Record, which lifetime) {
 	field(which, &r.Won, &from.Won, perIntent)
 	field(which, &r.Lost, &from.Lost, perIntent)
 
+	// News of an earlier round, and a second effect of it, can come at any time.
+	field(which, &r.FollowUps, &from.FollowUps, perIntent)
+	field(which, &r.RemoteIDs, &from.RemoteIDs, perIntent)
+
 	// Asking again must not wipe out a rejection, an alarm or an undelivered notice.
 	field(which, &r.Distrust, &from.Distrust, perIntent)
 	field(which, &r.Approvals, &from.Approvals, perIntent)
@@ -79,6 +83,8 @@ func (r *Record) take(from *Record, which lifetime) {
 	field(which, &r.SealedArgs, &from.SealedArgs, perRound|erased)
 	field(which, &r.SecretSum, &from.SecretSum, perRound|erased)
 	field(which, &r.Asked, &from.Asked, perRound|erased)
+	field(which, &r.Within, &from.Within, perRound)
+	field(which, &r.SeparateFrom, &from.SeparateFrom, perRound)
 
 	// Who allowed it, and at what cost.
 	field(which, &r.Rule, &from.Rule, perRound)
@@ -89,7 +95,7 @@ func (r *Record) take(from *Record, which lifetime) {
 	field(which, &r.Charges, &from.Charges, perRound|erasedIfSucceeded)
 	field(which, &r.Charged, &from.Charged, perRound|erasedIfSucceeded)
 	field(which, &r.Submission, &from.Submission, perAttempt)
-	field(which, &r.Recheck, &from.Recheck, perAttempt)
+	field(which, &r.Revalidate, &from.Revalidate, perAttempt)
 
 	// What was sent, and how it ended.
 	field(which, &r.State, &from.State, perRound)
@@ -98,6 +104,7 @@ func (r *Record) take(from *Record, which lifetime) {
 	field(which, &r.Attempts, &from.Attempts, perRound)
 	field(which, &r.Spent, &from.Spent, perRound)
 	field(which, &r.RemoteID, &from.RemoteID, perRound)
+	field(which, &r.Copies, &from.Copies, perRound)
 	field(which, &r.Erased, &from.Erased, perRound)
 	field(which, &r.Wake, &from.Wake, perRound)
 	field(which, &r.FirstSent, &from.FirstSent, perRound|erasedIfSucceeded)
@@ -114,6 +121,7 @@ func (r *Record) take(from *Record, which lifetime) {
 	field(which, &r.Searched, &from.Searched, perAttempt)
 	field(which, &r.Barred, &from.Barred, perAttempt)
 	field(which, &r.Nested, &from.Nested, perAttempt)
+	field(which, &r.Partial, &from.Partial, perAttempt)
 	field(which, &r.Ended, &from.Ended, perAttempt)
 	field(which, &r.Tries, &from.Tries, perAttempt)
 	field(which, &r.Visits, &from.Visits, perAttempt)
@@ -130,6 +138,10 @@ func (r *Record) take(from *Record, which lifetime) {
 	field(which, &r.Told, &from.Told, perRound)
 	field(which, &r.Holds, &from.Holds, perRound)
 	field(which, &r.HoldEnd, &from.HoldEnd, perRound|erasedUnlessHolding)
+	field(which, &r.ConfirmRepeats, &from.ConfirmRepeats, perRound)
+	field(which, &r.RepeatsUntil, &from.RepeatsUntil, perRound)
+	field(which, &r.Place, &from.Place, perRound)
+	field(which, &r.Promised, &from.Promised, perRound)
 
 	// Transactions.
 	field(which, &r.Transaction, &from.Transaction, perRound)

@@ -21,10 +21,18 @@ func (t *transition) next() Action {
 	case t.claimed:
 		// Once stored, a claim says that the tool may have run, so it must be seen through.
 		do = Run
-	case !s.Drives, s.Stop, t.postponed, !t.inProgress(), t.Tool == TransactionTool:
-		// There is no work, or this session may not do it. A transaction has no tool to run.
+	case !s.Drives, s.Stop, t.postponed, t.Tool == TransactionTool:
+		// This session may do no work. A transaction has no tool to run.
+	case s.Caller == nil && t.passed(t.recheckAt()):
+		do = Recheck
+	case !t.inProgress():
 	case s.Caller == nil && t.now.Before(t.Attended):
 		// The worker leaves alone what a live caller is driving.
+	case t.State == ledger.Accepted:
+		// The service has it, so there is nothing to send. It is only asked for news.
+		if t.passed(t.workAt()) && s.Looked != t.Serial && s.Sent == 0 {
+			do = Look
+		}
 	case inDoubt && t.Terms.Lookup && s.Looked != t.Serial:
 		// In doubt, look first: a lookup can settle it, and cannot cause an effect.
 		do = Look
@@ -75,9 +83,9 @@ func (r *Record) replacedStatus(c *Caller) Status {
 	return Unknown
 }
 
-// inProgress reports whether the round has been accepted and has not ended.
+// inProgress reports whether the round has been let through and has not ended.
 func (r *Record) inProgress() bool {
-	return !r.Closed && (r.State == ledger.Due || r.State == ledger.Running || r.State == ledger.Unknown)
+	return !r.Closed && (r.State == ledger.Due || r.State == ledger.Running || r.State == ledger.Unknown || r.State == ledger.Accepted)
 }
 
 // overran reports whether an attempt is still running past its deadline. A tool
@@ -104,12 +112,13 @@ func (r *Record) expires() time.Time {
 //
 // A resend is harmless if the tool is idempotent, if the service still remembers
 // the key, or if a lookup has shown that only nested writes, which replay, can
-// have applied.
+// have applied. After half an effect, it is safe once a lookup has seen all that
+// is there, since the tool then sends only the rest.
 func (r *Record) resendUntil() time.Time {
 	switch k := r.Terms; {
-	case k.Idempotent, r.Nested != 0 && r.Searched && r.absenceCounts() && r.Tries < k.Attempts:
+	case k.Idempotent, r.partStands() && r.Searched && r.absenceCounts() && r.Tries < k.Attempts:
 		return r.expires()
-	case k.Dedupes > 0:
+	case k.Dedupes > 0 && !r.Partial:
 		// The attempt must end, and its request land, while the service still
 		// knows the key. A resend that arrived just after would be a second effect.
 		lastStart := r.FirstSent.Add(k.Dedupes).Add(-max(k.LookupLag, k.Timeout)).Add(-k.Timeout)
@@ -150,8 +159,10 @@ func (r *Record) workAt() time.Time {
 	switch {
 	case !r.inProgress(), r.State == ledger.Running:
 		return time.Time{}
-	case r.Aborted, r.State == ledger.Unknown && r.Terms.Lookup:
+	case r.Aborted, r.Terms.Lookup && (r.State == ledger.Unknown || r.State == ledger.Accepted):
 		return at
+	case r.State == ledger.Accepted:
+		return time.Time{} // only a webhook or a person can settle it
 	case r.State == ledger.Due, r.mayResend(later(at, r.Latest)):
 		return later(at, r.NotBefore)
 	}
@@ -188,7 +199,7 @@ func (t *transition) putOff(by time.Time) {
 		wait = max(wait, t.stamp().Sub(t.Asked)/8)
 	}
 	t.Revisit, t.Change.Dirty = t.stamp().Add(wait), true
-	for _, at := range []time.Time{by, t.NotBefore, t.visibleAt()} {
+	for _, at := range []time.Time{by, t.NotBefore, t.searchableAt()} {
 		if at.After(t.stamp()) {
 			t.Revisit = sooner(t.Revisit, at)
 		}

@@ -14,10 +14,11 @@ func (t *transition) updateNotice(before *Record) {
 	if !t.Terms.Notify {
 		return
 	}
-	waits := t.State == ledger.Draft || t.State == ledger.AwaitingApproval
+	waits := t.WaitsForPerson()
 	rollingBack := t.Undoes != "" || before.Bound && t.State == ledger.Undone // its transaction speaks for it
 	switch {
-	case t.Flag != "" && (before.Flag == "" || t.Alarm != before.Alarm && t.Alarm != ""),
+	case t.news,
+		t.Flag != "" && (before.Flag == "" || t.Alarm != before.Alarm && t.Alarm != ""),
 		waits && (t.State != before.State || t.Approvals != before.Approvals || t.Round != before.Round),
 		t.State.Settled() && t.State != before.State && !t.reported && !rollingBack:
 		t.Notices++

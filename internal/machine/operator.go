@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,6 +24,10 @@ type Order struct {
 	Seen ledger.Ref
 	By   policy.Actor
 	Note string
+
+	// AsSeen makes even word of an outcome stale if the record has changed. A webhook
+	// may repeat itself, but of two people who settle one doubt, the second must be told.
+	AsSeen bool
 }
 
 // check verifies that the record is as the person saw it, in one of states if any
@@ -36,6 +41,19 @@ func (o Order) check(t *transition, states ...ledger.State) error {
 		return fmt.Errorf("%w: it is %s, and this applies only to %v", ErrStale, t.State, states)
 	}
 	return nil
+}
+
+// word takes outside word that a round ended in state. It reports whether that is
+// dealt with, because the word is stale or is about an earlier round.
+func (o Order) word(t *transition, state ledger.State, kind ledger.EventKind, res Result) (done bool, err error) {
+	_, round, _ := ParseRef(o.Seen)
+	if w, ok := t.followUpOf(round); ok && w.Accepted && round < t.Round {
+		return true, t.pastWord(w, state, res, ledger.Event{Kind: kind, Round: round, Actor: o.By.ID, Detail: o.Note})
+	}
+	if round != t.Round || o.AsSeen {
+		err = o.check(t)
+	}
+	return err != nil, err
 }
 
 func (o Order) log(t *transition, kind ledger.EventKind) {
@@ -52,25 +70,40 @@ type MarkSucceeded struct {
 }
 
 func (e MarkSucceeded) apply(t *transition) error {
-	if _, round, _ := ParseRef(e.Seen); round != t.Round {
-		return e.check(t)
+	res := Result{Output: e.Output, RemoteID: e.RemoteID}
+	if done, err := e.word(t, ledger.Succeeded, ledger.EventMarkedSucceeded, res); done {
+		return err
 	}
 	if t.Won == t.Round && (t.Output != nil || e.Output.Shown == nil || t.Erased || t.State != ledger.Succeeded) {
 		return nil
 	}
 	from := t.Record
-	t.succeed(&from, Result{Output: e.Output, RemoteID: e.RemoteID},
-		ledger.Event{Kind: ledger.EventMarkedSucceeded, Actor: e.By.ID, Detail: e.Note})
+	t.succeed(&from, res, ledger.Event{Kind: ledger.EventMarkedSucceeded, Actor: e.By.ID, Detail: e.Note})
 	return nil
 }
 
-// MarkFailed is a person's word that the round had no effect.
+// MarkFailed is outside word that the round had no effect.
 //
-// It is refused while a request may still land. Otherwise a person could check
+// Of a round that the service accepted, it is the service's own word, and counts
+// at once. Otherwise it is refused while a request may still land. Otherwise a person could check
 // the service, see nothing, and free the intent a moment before the effect appears.
 type MarkFailed struct{ Order }
 
 func (e MarkFailed) apply(t *transition) error {
+	if done, err := e.word(t, ledger.Failed, ledger.EventMarkedFailed, Result{}); done {
+		return err
+	}
+	w, _ := t.followUp(t.IdempotencyKey)
+	switch {
+	case t.State == ledger.Accepted:
+		t.settle(ledger.Failed, cmp.Or(e.Note, "the service accepted it, and then did not carry it out"))
+		e.log(t, ledger.EventMarkedFailed)
+		return nil
+	case w.Accepted && (t.State == ledger.Failed || t.State == ledger.Undone):
+		return nil // a webhook that is delivered again
+	case t.State == ledger.Succeeded:
+		return fmt.Errorf("%w: it has succeeded; if the service took it back, mark it undone", ErrStale)
+	}
 	if err := e.check(t, ledger.Due, ledger.Running, ledger.Unknown); err != nil {
 		return err
 	}
@@ -88,6 +121,32 @@ func (e MarkFailed) apply(t *transition) error {
 	}
 	t.settle(ledger.Failed, "a person confirmed that it did not happen")
 	e.log(t, ledger.EventMarkedFailed)
+	return nil
+}
+
+// MarkUndone is outside word that the service took a success back, as when a
+// payment bounces. Saying it twice changes nothing.
+type MarkUndone struct{ Order }
+
+func (e MarkUndone) apply(t *transition) error {
+	if done, err := e.word(t, ledger.Undone, ledger.EventMarkedUndone, Result{}); done {
+		return err
+	}
+	switch {
+	case t.Tool == TransactionTool || t.Undoes != "":
+		return fmt.Errorf("%w: only a tool's own effect can be taken back; mark the step", ErrStale)
+	case t.State == ledger.Undone:
+		return nil
+	case t.State != ledger.Succeeded:
+		return fmt.Errorf("%w: it is %s, and only a success can be taken back; if it never happened, mark it failed", ErrStale, t.State)
+	}
+	t.refund()
+	t.settle(ledger.Undone, cmp.Or(e.Note, "the service took it back"))
+	t.news = true // even of a transaction's step, whose undoing its rollback would otherwise announce
+	e.log(t, ledger.EventMarkedUndone)
+	if t.Erased {
+		t.erase() // nothing else would ever remove the note
+	}
 	return nil
 }
 

@@ -73,11 +73,26 @@ type Record struct {
 	Holds   bool      `wire:"33"` // a retry of it could arrive as another intent
 	HoldEnd time.Time `wire:"34"`
 
+	// Asking the caller whether a repeat is meant: see twin.go. These stay zero for
+	// a tool without ConfirmRepeats, so that an older program can read its records.
+	// ConfirmRepeats is not one of the Terms, since index keys depend on it.
+	ConfirmRepeats time.Duration `wire:"52"`
+	RepeatsUntil   time.Time     `wire:"53"` // a success holds its twins until then, heard or not
+	Place          time.Time     `wire:"54"` // when it began, made later than any twin before it
+	Promised       bool          `wire:"55"` // a caller was told to come back for the ending, and has not
+
+	// Reading the service back: see followup.go. These stay zero for a tool that does not.
+	FollowUps []FollowUp `wire:"56"` // oldest first
+	Copies    int        `wire:"57"` // how many effects a lookup found, if more than one
+
+	// Within is the tool that a proposal is nested in. It is stored beside the record.
+	Within string
+
 	// Who allowed it, and what it costs against limits.
 	Drafter     string           `wire:"35"` // who asked, once a person has submitted it
 	DraftDigest Digest           `wire:"36"`
 	Submission  *Submission      `wire:"37"` // set from a submission until it has passed its checks
-	Recheck     bool             `wire:"38"` // Validate must run before the next claim
+	Revalidate  bool             `wire:"38"` // Validate must run before the next claim
 	Distrust    *ledger.Approval `wire:"39"` // since a rejection: whose approval any round needs
 	Approvals   int              `wire:"40"` // approval requests ever made
 	Charges     []Charge         `wire:"41"`
@@ -109,6 +124,7 @@ type Payload struct {
 // charge. If Dirty is false, there is nothing to store.
 type Change struct {
 	Dirty  bool
+	Began  bool // a call began a round, or started a failed one again
 	Events []ledger.Event
 	Debits []Charge
 	Forced bool // the debits may exceed their limits
@@ -190,6 +206,8 @@ type Terms struct {
 	SecretOutput []string `wire:"14"`
 	NoOutput     bool     `wire:"15"` // the output type is struct{}
 	LagWithdrawn bool     `wire:"16"` // one deploy declared LookupLag and another did not: it is waited out, and proves nothing
+	// How long after a round ends its lookup is asked for the last time. Zero: never.
+	Recheck time.Duration `wire:"17"`
 }
 
 // tighten returns today's terms, with each guarantee no stronger than it was in t.

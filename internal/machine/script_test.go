@@ -20,8 +20,8 @@ import (
 // scriptEvents are the events that a script can name. testdata/README.md describes the language.
 var scriptEvents = []Event{
 	Start{}, Repeat{}, Conflicted{}, Swept{}, Missed{}, HeldUp{},
-	Claim{}, Forbidden{}, Postponed{}, Nudged{}, Renewed{}, Nesting{}, Returned{}, Looked{},
-	Approve{}, Reject{}, Submit{}, MarkSucceeded{}, MarkFailed{}, ClearFlag{}, Notifying{}, Notified{},
+	Claim{}, Forbidden{}, Postponed{}, Nudged{}, Renewed{}, Nesting{}, Returned{}, Looked{}, Rechecked{},
+	Approve{}, Reject{}, Submit{}, MarkSucceeded{}, MarkFailed{}, MarkUndone{}, ClearFlag{}, Notifying{}, Notified{},
 	Open{}, Enlist{}, Decide{}, RolledBack{}, Resolve{}, Reversed{}, Stranded{}, Released{}, Dropped{},
 }
 
@@ -252,7 +252,9 @@ func (w *world) fill(event reflect.Value) {
 	if event.Type() == reflect.TypeFor[Renewed]() {
 		token = cmp.Or(claimed.Token, token)
 	}
+	due := record.DueRecheck()
 	for name, value := range map[string]any{
+		"Of":       &due,
 		"Proposal": w.proposal(), "Claim": Claim{Decision: w.decision, Token: token},
 		"Decision": w.decision, "Token": token, "Seen": seen, "By": policy.Actor{ID: "olga"},
 		"Claimed": &claimed, "Before": &record, "Began": w.now, "Notice": record.Notices, "Undo": UndoID(&record),

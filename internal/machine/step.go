@@ -1,7 +1,7 @@
 // Package machine is the one rule book: every change to a record is made here,
 // by pure functions of a record, an event and the time.
 //
-// The rules share four ideas.
+// The rules share a few ideas.
 //
 //   - An intent is one thing that someone wants done, such as a refund. A round
 //     is one try at it, under one idempotency key and with one set of arguments.
@@ -12,6 +12,10 @@
 //     lasts, transition.next allows only what cannot cause a second effect.
 //   - An ending is heard once a reply has reported it. Until then a similar call
 //     may be a retry in disguise, and [Holding] stops it.
+//   - A twin is another intent for the same thing, from another request. While
+//     one may have had its effect, a call starts no second: see twin.go.
+//   - A service can answer before it has finished, or act twice on one request.
+//     So a round can be followed for news after it was answered: see followup.go.
 //   - Time acts when a record is read (transition.age), so no answer depends on
 //     a worker having run.
 //
@@ -62,6 +66,7 @@ type Action struct {
 	Do     Verb
 	Until  time.Time // for Wait; for Rest, when there may be news, if that is known
 	Status Status    // what is true of the intent now
+	News   bool      // the caller was told to come back for the ending, and hears it for the first time
 }
 
 // Verb is the kind of an Action.
@@ -69,12 +74,13 @@ type Verb int
 
 // The verbs.
 const (
-	Rest  Verb = iota // answer the caller, if any, and stop
-	Send              // authorize an attempt, then step with Claim, Forbidden or Postponed
-	Run               // the claim is made: run the tool, then step with Returned
-	Look              // run the lookup, then step with Looked
-	Wait              // sleep, then step with nil
-	Watch             // another process is running it: poll, and step with nil
+	Rest    Verb = iota // answer the caller, if any, and stop
+	Send                // authorize an attempt, then step with Claim, Forbidden or Postponed
+	Run                 // the claim is made: run the tool, then step with Returned
+	Look                // run the lookup, then step with Looked
+	Recheck             // run the lookup for [Record.DueRecheck], then step with Rechecked
+	Wait                // sleep, then step with nil
+	Watch               // another process is running it: poll, and step with nil
 )
 
 // Step applies the passage of time and then e, which may be nil. If the result's
@@ -127,6 +133,7 @@ type transition struct {
 	claimed        bool      // this step made a claim
 	postponed      bool      // this step put the work off
 	postponedUntil time.Time // and until when, if that is known
+	news           bool      // the application must be notified, though the record's state may not say why
 	reported       bool      // a waiting caller learns the result of this step
 }
 
@@ -214,15 +221,20 @@ func BriefArgs(args json.RawMessage) json.RawMessage {
 	return args
 }
 
+// refund gives the round's charges back to their limits.
+func (t *transition) refund() {
+	if t.Charged {
+		t.Change.Refund, t.Charged = t.Charges, false
+	}
+}
+
 // settle ends the round, unheard, and drops what only unfinished work needs.
 func (t *transition) settle(state ledger.State, reason string) {
 	if state == ledger.Failed || state == ledger.Rejected {
 		// No effect means no cost. If a success comes after all, Disproved shows
 		// that it contradicts this ending.
 		t.Disproved = t.Serial
-		if t.Charged {
-			t.Change.Refund, t.Charged = t.Charges, false
-		}
+		t.refund()
 		if t.Undoes != "" {
 			// An undo that fails leaves its step's effect in place.
 			t.Alarm = ledger.FlagNotUndone
@@ -230,4 +242,5 @@ func (t *transition) settle(state ledger.State, reason string) {
 	}
 	t.reset(perAttempt)
 	t.State, t.Reason, t.Settled = state, Brief(reason), t.stamp()
+	t.planRechecks()
 }

@@ -29,13 +29,36 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 		if own && t.State == ledger.Succeeded && t.Output == nil && !t.Erased {
 			t.setOutput(res)
 		}
+		t.notePastEnding(from, ledger.Succeeded)
 		t.log(event)
 		return
 	}
-	if !own {
+	// An attempt that outran its deadline had callers told "unknown" too.
+	wasInDoubt := own && t.overran(t.now)
+	t.revive(from, contradicts)
+	t.Won, t.Spent = t.Round, t.Spent || wasInDoubt
+	t.settle(ledger.Succeeded, "")
+	if t.Spent && (t.Holds || t.ConfirmRepeats > 0) {
+		// Its requester was told to repeat the call later, and may do so from anywhere.
+		t.HoldEnd = later(t.HoldEnd, t.Settled.Add(t.Terms.Expiry))
+	}
+	if t.ConfirmRepeats > 0 {
+		t.RepeatsUntil = t.Settled.Add(t.ConfirmRepeats)
+	}
+	t.setOutput(res)
+	t.log(event)
+}
+
+// revive makes the round in from the one that stands, on news that the service
+// has it. In the usual case it stands already, and nothing changes.
+func (t *transition) revive(from *Record, contradicts bool) {
+	if from.IdempotencyKey != t.IdempotencyKey {
 		// The round that succeeded takes the place of the one that replaced it,
 		// which must not go on to cause a second effect.
-		t.log(ledger.Event{Kind: ledger.EventSuperseded, Args: t.Args})
+		t.supersede("")
+		if t.State == ledger.Accepted {
+			t.Round++ // the service will have news of the displaced round, which keeps its number
+		}
 		t.adoptRound(from)
 		t.Charged, t.Bound = false, false
 	} else if t.Erased {
@@ -61,10 +84,6 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 		// first hold ran out. Hold them afresh, until they hear of the success.
 		t.restartExpiry()
 	}
-	t.Won = t.Round
-	t.settle(ledger.Succeeded, "")
-	t.setOutput(res)
-	t.log(event)
 }
 
 // setOutput stores what a success returned. A report with no remote ID does not

@@ -87,7 +87,21 @@ type Decide struct {
 
 func (e Decide) apply(t *transition) error {
 	if t.Undecided() && OpenStep(e.Steps) == nil {
+		if step := t.takenBack(e.Steps); step != nil && !e.Abort {
+			e.Abort, e.Reason = true, "the service took back its step "+step.ID
+		}
 		t.decide(e.Abort, ledger.Event{Detail: e.Reason})
+	}
+	return nil
+}
+
+// takenBack returns a step of an undecided transaction that no longer stands, if
+// there is one. A commit would then promise an effect that is gone.
+func (r *Record) takenBack(steps []Record) *Record {
+	for i := range steps {
+		if step := &steps[i]; step.Bound && step.Transaction == r.ID && step.State == ledger.Undone {
+			return step
+		}
 	}
 	return nil
 }
@@ -163,7 +177,7 @@ type Resolve struct {
 }
 
 func (e Resolve) apply(t *transition) error {
-	if e.Happened && t.State == ledger.Succeeded {
+	if e.Happened && t.State == ledger.Succeeded && !e.AsSeen {
 		return nil
 	}
 	if err := e.check(t, ledger.Running, ledger.Due, ledger.Unknown); err != nil {
@@ -172,6 +186,8 @@ func (e Resolve) apply(t *transition) error {
 	switch step := OpenStep(e.Steps); {
 	case step != nil:
 		return fmt.Errorf("%w: step %s is %s; settle it first", ErrRunning, step.ID, step.State)
+	case t.Undecided() && e.Happened && t.takenBack(e.Steps) != nil:
+		return fmt.Errorf("%w: the service took back step %s, so it cannot commit; abort it", ErrStale, t.takenBack(e.Steps).ID)
 	case t.Undecided():
 		t.decide(!e.Happened, ledger.Event{Actor: e.By.ID, Detail: e.Note})
 	case e.Happened, t.Closed:
@@ -242,13 +258,18 @@ func (e Released) apply(t *transition) error {
 type Dropped struct{}
 
 func (Dropped) apply(t *transition) error {
-	if t.State == ledger.Running {
+	const why = "a person ended its transaction"
+	switch {
+	case t.State == ledger.Running:
 		return fmt.Errorf("%w: undo %s is running; wait for it to end", ErrRunning, t.ID)
-	}
-	if t.State == ledger.Due {
-		t.settle(ledger.Failed, "a person ended its transaction")
+	case t.State == ledger.Due:
+		t.settle(ledger.Failed, why)
 		t.Alarm = ""
-		t.log(ledger.Event{Kind: ledger.EventDenied, Detail: t.Reason})
+		t.log(ledger.Event{Kind: ledger.EventDenied, Detail: why})
+	case t.State.Settled() && t.Alarm == ledger.FlagNotUndone:
+		// Its flag would go on telling people to reverse what has been dealt with.
+		t.Alarm = ""
+		t.log(ledger.Event{Kind: ledger.EventFlagCleared, Detail: why})
 	}
 	return nil
 }

@@ -2,9 +2,13 @@
 // that back. Package retry is its public, write-only face.
 package mark
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
-// Kind is what an error proves. Each kind proves all that the one before does.
+// Kind is what an error proves. Up to RefusedUnderKey, each kind proves all that
+// the one before does. The rest stand alone.
 type Kind int
 
 const (
@@ -16,7 +20,39 @@ const (
 	Refused
 	// RefusedUnderKey proves that no attempt with this key did or will apply.
 	RefusedUnderKey
+
+	// Accepted proves that the service has the request, and has not finished it.
+	Accepted
+	// Partial proves that some of the effect is there, and some is not.
+	Partial
 )
+
+// NothingApplied reports whether k proves that the attempt did nothing.
+func (k Kind) NothingApplied() bool { return NotApplied <= k && k <= RefusedUnderKey }
+
+// Refusal reports whether k proves too that another attempt will not help.
+func (k Kind) Refusal() bool { return k == Refused || k == RefusedUnderKey }
+
+// both returns what two errors prove together.
+func both(a, b Kind) Kind {
+	if a != b && max(a, b) > RefusedUnderKey {
+		return None
+	}
+	return min(a, b)
+}
+
+// Job is the error under an Accepted mark.
+type Job struct{ RemoteID string }
+
+func (j *Job) Error() string { return "the service accepted it, and its outcome comes later" }
+
+// RemoteID returns the service's name for the job that err says was accepted.
+func RemoteID(err error) string {
+	if j, ok := errors.AsType[*Job](err); ok {
+		return j.RemoteID
+	}
+	return ""
+}
 
 // maxVisits bounds a walk, since an error may unwrap to itself.
 const maxVisits = 1000
@@ -85,9 +121,9 @@ func (w *walk) visit(err error) Kind {
 		if len(branches) == 0 {
 			return None
 		}
-		weakest := RefusedUnderKey
-		for _, b := range branches {
-			weakest = min(weakest, w.visit(b))
+		weakest := w.visit(branches[0])
+		for _, b := range branches[1:] {
+			weakest = both(weakest, w.visit(b))
 		}
 		return weakest
 	}

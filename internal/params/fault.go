@@ -33,6 +33,8 @@ type checker struct {
 	budget int
 	gaveUp bool // on matching a pattern
 
+	receipt string // taken out of the arguments
+
 	mayRepair bool // another pass can follow
 	repaired  bool // another must, and this one's faults do not count
 	unpacked  int  // values read out of strings

@@ -7,6 +7,7 @@ package params
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -57,6 +58,8 @@ type Args struct {
 	Digest [32]byte
 	// Key stands for the meaning of the key fields. It is zero if there are none.
 	Key [32]byte
+	// Receipt is the value of [ReceiptField], which is no part of the rest.
+	Receipt string
 }
 
 // New describes the arguments of a tool that takes In. An empty schema is
@@ -105,7 +108,7 @@ func (s *Spec) Parse(raw []byte) (Args, error) {
 		return Args{}, err
 	}
 
-	args := Args{JSON: v.Append(make([]byte, 0, len(raw)))}
+	args := Args{JSON: v.Append(make([]byte, 0, len(raw))), Receipt: c.receipt}
 	if len(args.JSON) > MaxArgs {
 		c.fault("is %d bytes long once written out; the limit is %d", len(args.JSON), MaxArgs)
 	} else if s.redecode {
@@ -128,10 +131,13 @@ func (s *Spec) check(raw []byte) (canon.Value, *checker) {
 		s.patterns.spent = 0
 	}
 	budget := min(baseBudget+2*len(raw), maxBudget)
+	var receipt string
 	for pass := 1; ; pass++ {
 		c := &checker{spec: s, budget: budget, path: make([]canon.Step, 0, 4), mayRepair: pass < maxPasses}
 		v, ok := c.read(raw)
 		if ok {
+			receipt = cmp.Or(receipt, takeReceipt(&v))
+			c.receipt = receipt
 			c.fit(&v, s.root, c.expand(nil, s.given))
 			c.validateGiven(&v)
 			c.requireKeys(&v)

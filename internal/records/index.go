@@ -33,11 +33,14 @@ func indexes(r *machine.Record) []ledger.Change {
 	add := func(key string, value []byte) {
 		entries = append(entries, ledger.Change{Key: key, Value: value, Expect: ledger.AnyVersion})
 	}
+	summary := func() []byte { return wire.Marshal(&Summary{Tool: r.Tool, Updated: r.Updated, Timers: r.Timers()}) }
 	if isOpen(r) {
-		add(openPrefix+timeBytes(r.Wake)+id, wire.Marshal(&Summary{Tool: r.Tool, Updated: r.Updated, Timers: r.Timers()}))
+		add(openPrefix+timeBytes(r.Wake)+id, summary())
 	} else {
 		add(closedPrefix+timeBytes(r.Updated)+id, []byte{})
-		if !r.Wake.IsZero() {
+		if len(r.FollowUps) > 0 && !r.Wake.IsZero() {
+			add(agingPrefix+timeBytes(r.Wake)+id, summary()) // a recheck needs a process that has the tool
+		} else if !r.Wake.IsZero() {
 			add(agingPrefix+timeBytes(r.Wake)+id, []byte{})
 		}
 	}
@@ -72,7 +75,7 @@ func roundKey(id string, round int) string { return roundPrefix + idBytes(machin
 
 func summarize(e ledger.Entry) (Summary, error) {
 	var s Summary
-	if e.Key[:1] == agingPrefix {
+	if e.Key[:1] == agingPrefix && len(e.Value) == 0 {
 		s.Timers.Age = timeIn(e.Key)
 	} else if err := decode("the index of open records", e.Value, &s); err != nil {
 		return s, err
@@ -117,20 +120,4 @@ func (db *DB) Open(ctx context.Context) ([]Summary, error) {
 		open = append(open, s)
 	}
 	return open, nil
-}
-
-// Holders returns the other intents that share a hold scope with p.
-func (db *DB) Holders(ctx context.Context, p *machine.Record, skip func(id string) bool) ([]string, error) {
-	var ids []string
-	for _, scope := range p.Scopes() {
-		for e, err := range db.scan(ctx, prefixed(holdPrefix+string(scope[:]))) {
-			if err != nil {
-				return nil, err
-			}
-			if id := idAtEnd(e.Key); id != p.ID && !skip(id) && !slices.Contains(ids, id) {
-				ids = append(ids, id)
-			}
-		}
-	}
-	return ids, nil
 }

@@ -1,6 +1,7 @@
 package records
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
 	"math"
 	"time"
@@ -29,6 +30,21 @@ const (
 	aheadPrefix   = "z" // a counter's hash: when its charges from the future were noticed
 	trailPrefix   = "e" // time, writer, sequence: a batch of audit events
 )
+
+// Keys that an older program does not keep. See hints.go, receipts.go and backfill.go.
+const (
+	hintPrefix    = "g" // scope, and perhaps an id: what a call must know of its twins
+	remotePrefix  = "m" // a hash of a remote id, id: a record that a webhook may ask for
+	withinPrefix  = "n" // id: the tool that a round is nested in
+	receiptPrefix = "q" // a hash of actor, tool and receipt: what it clears
+	secretKey     = "s" // from which receipts are made
+	backfillKey   = "b" // how far the hints of older records have been written
+)
+
+func remoteKey(remoteID string) string {
+	sum := sha256.Sum256([]byte(remoteID))
+	return remotePrefix + string(sum[:idSize])
+}
 
 const (
 	idSize   = 16

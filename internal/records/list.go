@@ -30,7 +30,13 @@ func (db *DB) List(ctx context.Context, q ledger.Query, now func() time.Time) it
 			for _, r := range rs {
 				v := machine.View(r, now())
 				v.KeyRound = earlierRound(&v, q.IdempotencyKey)
-				if r.Exists() && matches(q, &v) && !yield(v, nil) {
+				owner := 0
+				if q.RemoteID != "" {
+					if owner = r.RoundWith(q.RemoteID); owner < r.Round && q.IdempotencyKey == "" {
+						v.KeyRound = owner
+					}
+				}
+				if r.Exists() && (q.RemoteID == "" || owner > 0) && matches(q, &v) && !yield(v, nil) {
 					return false
 				}
 			}
@@ -141,6 +147,10 @@ func (db *DB) few(ctx context.Context, q ledger.Query) (few []Summary, complete 
 	case q.IDPrefix != "":
 		few, err = db.byPrefix(ctx, q.IDPrefix)
 		return few, true, err
+	case q.RemoteID != "":
+		if few, err = db.byRemoteID(ctx, q); len(few) > 0 || err != nil {
+			return few, true, err
+		}
 	}
 	few, err = db.Open(ctx)
 	// A closed transaction is Unknown and no longer open, but nobody need look for it there.
@@ -157,6 +167,24 @@ func (db *DB) byKey(ctx context.Context, key string) ([]Summary, error) {
 		key = idAtEnd(string(got[0].Value))
 	}
 	return []Summary{{ID: key}}, nil
+}
+
+// byRemoteID returns q's matches among the rounds that were accepted or doubled.
+// Other remote ids are not indexed, which would cost every call a write.
+func (db *DB) byRemoteID(ctx context.Context, q ledger.Query) (found []Summary, _ error) {
+	for e, err := range db.scan(ctx, prefixed(remoteKey(q.RemoteID))) {
+		var r machine.Record
+		if err == nil {
+			r, err = db.Load(ctx, idAtEnd(e.Key))
+		}
+		if err != nil {
+			return nil, err
+		}
+		if r.RoundWith(q.RemoteID) > 0 && (q.Tool == "" || q.Tool == r.Tool) {
+			found = append(found, Summary{ID: r.ID, Updated: r.Updated})
+		}
+	}
+	return found, nil
 }
 
 func (db *DB) byPrefix(ctx context.Context, prefix string) ([]Summary, error) {

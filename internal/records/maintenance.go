@@ -27,7 +27,7 @@ func (db *DB) Prune(ctx context.Context, cutoff time.Time, choose func(*machine.
 			return err
 		}
 		rs = slices.DeleteFunc(rs, func(r machine.Record) bool {
-			return !r.Exists() || isOpen(&r) || !r.Updated.Before(cutoff) || !choose(&r)
+			return !r.Exists() || isOpen(&r) || !r.Timers().Work.IsZero() || !r.Updated.Before(cutoff) || !choose(&r)
 		})
 		if len(rs) > 0 {
 			if _, err := db.store.Swap(ctx, deletions(rs)...); errors.Is(err, ledger.ErrConflict) {
@@ -57,6 +57,12 @@ func deletions(rs []machine.Record) []ledger.Change {
 		changes = append(changes, ledger.Change{Key: recordKey(r.ID), Expect: r.Version})
 		for _, key := range indexKeys(&r) {
 			changes = append(changes, ledger.Change{Key: key, Expect: ledger.AnyVersion})
+		}
+		for _, c := range hints(&r) {
+			changes = append(changes, drop(c.Key))
+		}
+		if r.RequestID != "" {
+			changes = append(changes, drop(withinPrefix+idBytes(r.ID)))
 		}
 		for round := 2; round <= r.Round; round++ {
 			changes = append(changes, ledger.Change{Key: roundKey(r.ID, round), Expect: ledger.AnyVersion})

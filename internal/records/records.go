@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"example.com/execlayer/internal/batch"
@@ -33,6 +34,7 @@ var ErrUncertain = errors.New("the ledger could not say whether it stored the ch
 type DB struct {
 	store   ledger.Store
 	charges *batch.Queue[*chargedSwap]
+	secret  atomic.Pointer[[]byte] // of receipts, once it has been read
 }
 
 // Open checks the store's format, and marks a new store with it.
@@ -217,7 +219,12 @@ func (db *DB) LoadWithControls(ctx context.Context, id string) (machine.Record, 
 }
 
 // Update is a record as it was loaded, and what a step made of it.
-type Update struct{ Old, New *machine.Record }
+type Update struct {
+	Old, New *machine.Record
+	// Guard is for a round that begins, of a tool with ConfirmRepeats. It is
+	// [Twins.Guard], so that of twins which arrive together only one begins.
+	Guard ledger.Version
+}
 
 // Commit stores the dirty updates with their indexes and charges, all or none,
 // and sets their versions. Only the first may carry charges. After any error
@@ -232,7 +239,7 @@ func (db *DB) Commit(ctx context.Context, updates ...Update) error {
 	for _, u := range updates {
 		if u.New.Change.Dirty {
 			changes = append(changes, ledger.Change{Key: recordKey(u.New.ID), Value: encodeRecord(u.New), Expect: u.Old.Version})
-			changes = appendIndexChanges(changes, u)
+			changes = appendHintChanges(appendIndexChanges(changes, u), u)
 		}
 	}
 	version, err := db.swap(ctx, first.New.Actor.Tenant, first.New.Change, changes)

@@ -63,6 +63,17 @@ func (db *DB) KnowsTool(ctx context.Context, tool string) (bool, error) {
 	return err == nil && got[0].Version != ledger.Absent, err
 }
 
+// KeyFields returns the key fields that a tool was last wrapped with.
+func (db *DB) KeyFields(ctx context.Context, tool string) ([]string, error) {
+	got, err := db.store.Get(ctx, toolPrefix+tool)
+	if err != nil || got[0].Version == ledger.Absent {
+		return nil, err
+	}
+	var id Identity
+	err = decode("the settings of "+tool, got[0].Value, &id)
+	return id.Key, err
+}
+
 // EditIdentity replaces a tool's stored settings, nil if there are none, with
 // what f makes of them. f may run more than once.
 func (db *DB) EditIdentity(ctx context.Context, tool string, f func(*Identity) (Identity, error)) error {

@@ -12,7 +12,7 @@ import (
 	"example.com/execlayer/policy"
 )
 
-const variableNames = "args, tool, effects, read_only, irreversible, actor.id, actor.tenant and actor.roles"
+const variableNames = "args, tool, effects, read_only, irreversible, separate_from, within, actor.id, actor.tenant and actor.roles"
 
 // variables declares the actor's fields one by one, rather than as a map, so that
 // a misspelt one is refused when the file is read.
@@ -23,6 +23,8 @@ func variables() []cel.EnvOption {
 		cel.Variable("effects", cel.ListType(cel.StringType)),
 		cel.Variable("read_only", cel.BoolType),
 		cel.Variable("irreversible", cel.BoolType),
+		cel.Variable("separate_from", cel.StringType),
+		cel.Variable("within", cel.StringType),
 		cel.Variable("actor.id", cel.StringType),
 		cel.Variable("actor.tenant", cel.StringType),
 		cel.Variable("actor.roles", cel.ListType(cel.StringType)),
@@ -61,6 +63,10 @@ func (s *scope) ResolveName(name string) (any, bool) {
 		return s.call.ReadOnly, true
 	case "irreversible":
 		return s.call.Irreversible, true
+	case "separate_from":
+		return s.call.SeparateFrom, true
+	case "within":
+		return s.call.Within, true
 	case "actor.id":
 		return s.call.Actor.ID, true
 	case "actor.tenant":

@@ -136,7 +136,7 @@ func commitEffect(ctx context.Context, tx pgx.Tx) error {
 // uncommitted marks the error of a transaction that was never asked to commit.
 // No refusal is stored under the key, since that is rolled back too.
 func uncommitted(err error) error {
-	if kind, _ := mark.Of(err); kind >= mark.Refused {
+	if kind, _ := mark.Of(err); kind.Refusal() {
 		return retry.Refused(err)
 	}
 	return retry.NotApplied(err)

@@ -16,6 +16,7 @@ import (
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/mark"
 	"example.com/execlayer/internal/params"
+	"example.com/execlayer/internal/records"
 	"example.com/execlayer/internal/secret"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
@@ -26,7 +27,14 @@ import (
 type Authority struct {
 	Policy policy.Policy // nil: everything executes
 	Keys   secret.Keys
+	DB     *records.DB
 	Log    *slog.Logger
+}
+
+// Question is what the policy is asked about, beside the actor and the tool.
+type Question struct {
+	Args                 json.RawMessage
+	SeparateFrom, Within string // as in [policy.Call]
 }
 
 // Denial is why a call or an attempt is not allowed.
@@ -38,9 +46,9 @@ type Denial struct {
 
 // Decide asks the policy and the tool whether the context's actor may go at
 // least as far as need with these arguments.
-func (a *Authority) Decide(ctx context.Context, t *tool.Tool, args json.RawMessage, need policy.Level) (policy.Decision, *Denial) {
-	known := secret.In(args, t.Terms.SecretArgs)
-	d, err := a.askPolicy(ctx, t, args)
+func (a *Authority) Decide(ctx context.Context, t *tool.Tool, q Question, need policy.Level) (policy.Decision, *Denial) {
+	known := secret.In(q.Args, t.Terms.SecretArgs)
+	d, err := a.askPolicy(ctx, t, q)
 	if err != nil {
 		a.Log.Error("execlayer: the policy failed", "tool", t.Name, "error", known.Text(err))
 		return policy.Decision{Rule: d.Rule, Version: d.Version}, &Denial{"the policy could not be evaluated", err, true}
@@ -54,13 +62,27 @@ func (a *Authority) Decide(ctx context.Context, t *tool.Tool, args json.RawMessa
 	case d.Level < need:
 		return d, &Denial{Reason: fmt.Sprintf("the policy gives this actor the level %q for it", d.Level)}
 	}
-	if err := t.Authorize.Run(ctx, args); err != nil {
+	if err := t.Authorize.Run(ctx, q.Args); err != nil {
 		return d, a.denial(err, known, "its authorization check failed")
 	}
 	return d, nil
 }
 
-func (a *Authority) askPolicy(ctx context.Context, t *tool.Tool, args json.RawMessage) (d policy.Decision, err error) {
+// DecideStored is Decide for a stored round, with its arguments in the clear. The
+// policy is told all that it was when the call was made, or the worker's attempt
+// could be judged otherwise than the caller's.
+func (a *Authority) DecideStored(ctx context.Context, t *tool.Tool, r *machine.Record, args json.RawMessage, need policy.Level) (policy.Decision, *Denial) {
+	q := Question{Args: args, SeparateFrom: r.SeparateFrom}
+	if a.Policy != nil && r.RequestID != "" && r.Drafter == "" { // a submitted draft is the person's own call
+		var err error
+		if q.Within, err = a.DB.Within(ctx, r); err != nil {
+			return policy.Decision{}, &Denial{"its records cannot be reached", err, true}
+		}
+	}
+	return a.Decide(ctx, t, q, need)
+}
+
+func (a *Authority) askPolicy(ctx context.Context, t *tool.Tool, q Question) (d policy.Decision, err error) {
 	if a.Policy == nil {
 		return policy.Decision{Level: policy.Execute}, nil
 	}
@@ -70,7 +92,8 @@ func (a *Authority) askPolicy(ctx context.Context, t *tool.Tool, args json.RawMe
 	err = process.Guard(func() (err error) {
 		d, err = a.Policy.Decide(ctx, policy.Call{
 			Actor: actor, Tool: t.Info.Name, Effects: slices.Clone(t.Info.Effects),
-			ReadOnly: t.Info.ReadOnly, Irreversible: t.Info.Irreversible, Args: slices.Clone(args),
+			ReadOnly: t.Info.ReadOnly, Irreversible: t.Info.Irreversible, Args: slices.Clone(q.Args),
+			SeparateFrom: q.SeparateFrom, Within: q.Within,
 		})
 		return err
 	})
@@ -110,7 +133,7 @@ func (a *Authority) MayRead(ctx context.Context, t *tool.Tool, r *machine.Record
 	if t == nil || err != nil {
 		return &Denial{Reason: "this process cannot authorize " + r.Tool}
 	}
-	_, no := a.Decide(ctx, t, in.Args, policy.Suggest)
+	_, no := a.DecideStored(ctx, t, r, in.Args, policy.Suggest)
 	return no
 }
 

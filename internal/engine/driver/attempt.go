@@ -17,9 +17,9 @@ import (
 // it take r's key as their request, so they replay when r is sent again.
 func within(ctx context.Context, r *machine.Record, n scope.Nest) context.Context {
 	s := scope.Of(ctx)
-	s.Outer, s.Nest = r.IdempotencyKey, n
+	s.Outer, s.Nest, s.Within = r.IdempotencyKey, n, r.Tool
 	return scope.WithAttempt(s.Into(ctx), scope.Attempt{
-		IntentID: r.ID, IdempotencyKey: r.IdempotencyKey, Number: r.Attempts, FirstSent: r.FirstSent,
+		IntentID: r.ID, IdempotencyKey: r.IdempotencyKey, Number: r.Attempts, FirstSent: r.FirstSent, RemoteID: r.RemoteID,
 	})
 }
 
@@ -45,7 +45,7 @@ func (v *Drive) run() error {
 	ended := func(r tool.Returned) machine.Returned {
 		lease.stop()
 		abandon()
-		return machine.Returned{Claimed: &claimed, Nested: nested.writes.Load() > 0, Result: v.toStore(in, r)}
+		return machine.Returned{Claimed: &claimed, Nested: nested.end(r), Result: v.toStore(in, r)}
 	}
 
 	r := running.Wait()
@@ -82,35 +82,23 @@ func (v *Drive) disclaim(claimed machine.Record) {
 	v.driver.Journal.Keep(journal.Unsaved{Terms: &v.tool.Terms, End: notSent(&claimed, "the ledger did not confirm its claim")})
 }
 
-// look runs the tool's lookup, with a Timeout of its own, and records what it saw.
-func (v *Drive) look() error {
-	p, before := v.driver.Process, v.rec
-	v.session.Looked = before.Serial
-	ctx, in, obstacle := v.prepare()
-	if obstacle != nil {
-		return v.step(obstacle)
-	}
-	began := p.Now()
-	r := tool.Invoke(within(ctx, &before, nil), p, began.Add(v.tool.Terms.Timeout), v.tool.Lookup, in).Wait()
-	if err := v.step(machine.Looked{Before: &before, Began: began, Result: v.toStore(in, r)}); err != nil {
-		return err
-	}
-	if r.Mark == mark.RefusedUnderKey {
-		v.cause = r.Err
-	}
-	return nil
-}
-
 // toStore turns what a tool's function returned into what is stored of it, with its secrets masked.
 func (v *Drive) toStore(in secret.Input, r tool.Returned) machine.Result {
 	known := in.Secrets(&v.tool.Terms)
 	switch {
 	case r.Err != nil:
-		return machine.Result{Failed: true, Mark: r.Mark, Wait: r.Wait, Detail: tool.Quote(v.driver.Process.Log, r.Err, known, known.Text(r.Err))}
+		return machine.Result{
+			Failed: true, Mark: r.Mark, Wait: r.Wait, RemoteID: known.Scrub(r.Job),
+			Detail: tool.Quote(v.driver.Process.Log, r.Err, known, known.Text(r.Err)),
+		}
 	case r.Out == nil:
 		return machine.Result{}
 	}
 	// An output that cannot be stored leaves a success without one.
 	stored, _ := v.driver.Keys.SealOutput(v.id, r.Out.JSON, v.tool.Terms.SecretOutput, &known)
-	return machine.Result{OK: true, Output: stored, RemoteID: known.Scrub(r.Out.RemoteID)}
+	res := machine.Result{OK: true, Output: stored, RemoteID: known.Scrub(r.Out.RemoteID)}
+	for _, id := range r.Out.Copies {
+		res.Copies = append(res.Copies, known.Scrub(id))
+	}
+	return res
 }

@@ -25,7 +25,7 @@ func (v *Drive) Commit(updates ...records.Update) error {
 	v.driver.add(v) // before the write, so that a parallel call never takes it for abandoned
 	err := v.driver.Journal.DB.Commit(v.ctx, updates...)
 	if err == nil {
-		v.session.Caller.Round, v.authorized = v.rec.Round, v.asStored(v.ctx)
+		v.session.Caller.Round, v.authorized = v.rec.Round, v.asStored(v.ctx, &v.rec)
 		v.driver.Journal.Announce(&v.rec)
 		return nil
 	}
@@ -133,7 +133,7 @@ func (v *Drive) result() *reply.Result {
 	case reply.FromConflict:
 		return reply.InConflict(&v.rec, v.rec.Transaction, now)
 	case reply.FromAttempt:
-		res := reply.Success(&v.rec, nil, c.Replayed)
+		res := reply.Success(&v.rec, nil, c.Replayed, v.act.News)
 		if v.own != nil {
 			res.Output, res.Value = v.own.JSON, v.own.Value
 		}

@@ -59,7 +59,7 @@ func (f findings) event() machine.Event {
 
 // check makes the checks, and returns the event that they call for.
 func (v *Drive) check() machine.Event {
-	ctx, in, obstacle := v.prepare()
+	ctx, in, obstacle := v.prepare(&v.rec)
 	if obstacle != nil {
 		return obstacle
 	}
@@ -70,7 +70,7 @@ func (v *Drive) check() machine.Event {
 	f := findings{claim: machine.Claim{Seen: v.rec.Ref(), Token: newToken()}}
 	f.denial = v.authorize(ctx, in, &f.claim)
 	f.timedOut = ctx.Err() != nil
-	f.canWait = v.session.Caller == nil || v.ctx.Err() != nil || v.rec.Recheck || v.rec.Undoes != ""
+	f.canWait = v.session.Caller == nil || v.ctx.Err() != nil || v.rec.Revalidate || v.rec.Undoes != ""
 	if f.denial == nil && !f.timedOut {
 		pauses, err := d.Journal.DB.Pauses(ctx)
 		f.blind, f.paused = err != nil, authority.Paused(pauses, v.tool, v.rec.Actor.Tenant)
@@ -96,22 +96,28 @@ func (v *Drive) authorize(ctx context.Context, in secret.Input, claim *machine.C
 	if v.tool.Decodes(in.Args) != nil {
 		return &authority.Denial{Reason: "its stored arguments no longer fit the tool"}
 	}
-	if claim.Decision, no = a.Decide(ctx, v.tool, in.Args, policy.RequireApproval); no == nil && v.rec.Recheck {
-		no = a.Validate(ctx, v.tool, in.Args) // the world may have changed while it waited for a person
+	if claim.Decision, no = a.DecideStored(ctx, v.tool, &v.rec, in.Args, policy.RequireApproval); no != nil {
+		return no
 	}
-	return no
+	if e := machine.NeverFits(claim.Decision.Limits); e != nil && !v.rec.Charged && v.rec.Undoes == "" {
+		return &authority.Denial{Reason: e.Error() + ", however long it waited", Cause: e}
+	}
+	if v.rec.Revalidate {
+		return a.Validate(ctx, v.tool, in.Args) // the world may have changed while it waited for a person
+	}
+	return nil
 }
 
-// prepare returns the context and the input for work on the drive's record,
-// or the event that puts the work off.
-func (v *Drive) prepare() (context.Context, secret.Input, machine.Event) {
+// prepare returns the context and the input for work on a round of the drive's
+// intent, or the event that puts the work off.
+func (v *Drive) prepare(r *machine.Record) (context.Context, secret.Input, machine.Event) {
 	p := v.driver.Process
-	in, err := v.driver.Keys.OpenInput(&v.rec)
+	in, err := v.driver.Keys.OpenInput(r)
 	if err != nil {
 		p.Complain("execlayer: cannot open an intent's secrets", err)
 		return nil, in, machine.Postponed{Reason: "its secret fields cannot be opened"}
 	}
-	ctx, err := v.context()
+	ctx, err := v.context(r)
 	if errors.Is(err, scope.ErrNotMine) {
 		return nil, in, machine.Declined{}
 	}
@@ -126,16 +132,16 @@ func (v *Drive) prepare() (context.Context, secret.Input, machine.Event) {
 // context returns a context that never ends, with the stored actor and request.
 // Its values are the caller's if that is the requester, and otherwise Resume's:
 // another actor's context may carry credentials that this intent must not use.
-func (v *Drive) context() (context.Context, error) {
-	d, r := v.driver, &v.rec
+func (v *Drive) context(r *machine.Record) (context.Context, error) {
+	d := v.driver
 	if c := v.session.Caller; c != nil && c.Actor == r.Actor.ID {
-		return v.asStored(v.ctx), nil
+		return v.asStored(v.ctx, r), nil
 	}
 	if d.Resume == nil {
-		return v.asStored(context.Background()), nil
+		return v.asStored(context.Background(), r), nil
 	}
 	// Resume is asked once for each attempt or lookup, so that it can always be fresh.
-	limit, cancel := d.Process.WithDeadline(v.asStored(context.Background()), d.Process.Now().Add(v.tool.Terms.Timeout))
+	limit, cancel := d.Process.WithDeadline(v.asStored(context.Background(), r), d.Process.Now().Add(v.tool.Terms.Timeout))
 	defer cancel()
 	var ctx context.Context
 	err := process.Guard(func() (err error) {
@@ -147,16 +153,16 @@ func (v *Drive) context() (context.Context, error) {
 	if err != nil {
 		return nil, err
 	}
-	return v.asStored(ctx), nil
+	return v.asStored(ctx, r), nil
 }
 
 // asStored returns ctx without its end, and with the record's actor and request.
-func (v *Drive) asStored(ctx context.Context) context.Context {
-	r, s := &v.rec, scope.Of(ctx).Inside(v.driver.Process)
+func (v *Drive) asStored(ctx context.Context, r *machine.Record) context.Context {
+	s := scope.Of(ctx).Inside(v.driver.Process)
 	if s.Actor.ID != r.Actor.ID || s.Actor.Tenant != r.Actor.Tenant || s.Actor.ID == "" && s.Actor.Roles == nil {
 		s.Actor = r.Actor // the same actor keeps its fresher roles
 	}
-	if s.Outer = ""; !v.began {
+	if s.Outer, s.Within = "", ""; !v.began {
 		s.Request = scope.Request{ID: r.RequestID, Conversation: r.Conversation, Text: r.RequestText, Model: r.Model}
 	}
 	return s.Into(context.WithoutCancel(ctx))

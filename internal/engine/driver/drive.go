@@ -59,6 +59,8 @@ func (v *Drive) loop() {
 			v.trouble = v.run()
 		case machine.Look:
 			v.trouble = v.look()
+		case machine.Recheck:
+			v.trouble = v.recheck()
 		case machine.Wait:
 			began := p.Now()
 			err := p.Sleep(context.WithoutCancel(v.ctx), v.act.Until.Sub(began))

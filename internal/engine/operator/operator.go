@@ -66,7 +66,7 @@ func (d *Desk) order(ctx context.Context, seen ledger.Ref, note string, action f
 			return err
 		}
 		note = d.Keys.SecretsOf(append(steps, r)...).Scrub(note)
-		if err := action(r, machine.Order{Seen: seen, By: a, Note: note}); err != nil {
+		if err := action(r, machine.Order{Seen: seen, By: a, Note: note, AsSeen: scope.Of(ctx).AsSeen}); err != nil {
 			return err
 		}
 		d.Journal.EmitNow()

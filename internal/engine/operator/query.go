@@ -19,6 +19,9 @@ func (d *Desk) Get(ctx context.Context, id string) (rec ledger.Record, err error
 		if err == nil {
 			rec = machine.View(r, d.Process.Now())
 		}
+		if fields := scope.Of(ctx).KeyFields; err == nil && fields != nil {
+			*fields, err = d.Journal.DB.KeyFields(ctx, r.Tool)
+		}
 		return err
 	})
 	return rec, err

@@ -76,6 +76,13 @@ func (d *Desk) MarkFailed(ctx context.Context, seen ledger.Ref, note string) err
 	})
 }
 
+// MarkUndone records outside word that the service took an effect back.
+func (d *Desk) MarkUndone(ctx context.Context, seen ledger.Ref, note string) error {
+	return d.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {
+		return d.carryOut(ctx, r, machine.MarkUndone{Order: o})
+	})
+}
+
 // ClearFlag records that a flag has been dealt with.
 func (d *Desk) ClearFlag(ctx context.Context, seen ledger.Ref, note string) error {
 	return d.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {

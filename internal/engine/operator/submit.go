@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"example.com/execlayer/internal/engine/authority"
 	"example.com/execlayer/internal/engine/reply"
 	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/engine/tool"
@@ -59,7 +60,7 @@ func (d *Desk) checkSubmission(ctx context.Context, t *tool.Tool, r *machine.Rec
 	s := scope.Of(ctx).Inside(d.Process)
 	s.Actor.Tenant = r.Actor.Tenant
 	ctx = s.Into(ctx)
-	if _, no := d.Authority.Decide(ctx, t, in.Args, policy.RequireApproval); no != nil {
+	if _, no := d.Authority.Decide(ctx, t, authority.Question{Args: in.Args, SeparateFrom: r.SeparateFrom}, policy.RequireApproval); no != nil {
 		return nil, fmt.Errorf("%w: you cannot submit this: %s", machine.ErrForbidden, no.Reason)
 	}
 	if no := d.Authority.Validate(ctx, t, in.Args); no != nil && !no.Undecided {

@@ -103,6 +103,3 @@ func (w *Poller) Wait(ctx context.Context, p *Process) bool {
 	w.gap = min(max(2*w.gap, 2*time.Millisecond), 100*time.Millisecond)
 	return RealClock{}.Sleep(ctx, w.gap) == nil && !p.Closed()
 }
-
-// Waited reports whether Wait has been called.
-func (w *Poller) Waited() bool { return w.gap > 0 }

@@ -69,68 +69,60 @@ func describe(r *machine.Record, status Status, replayed bool) string {
 	switch status {
 	case Succeeded:
 		if replayed {
-			return name + " had already succeeded, and this is its result. It was not done again."
+			return name + " had already succeeded, and this is its result. It was not done again." + doubled(r)
 		}
-		return name + " succeeded."
+		return name + " succeeded." + doubled(r)
 	case AlreadyDone:
+		if r.Copies > 1 {
+			return name + " has been done, but its result is not available. Do not do it again." + doubled(r)
+		}
 		return name + " has been done, once, but its result is not available. Do not do it again."
 	case Failed:
 		return name + " did not happen" + Sentence(r.Reason)
 	case Denied:
 		return name + " was rejected by a person, and did not happen" + Sentence(r.Reason)
 	case Undone:
-		return name + " happened and was then reversed."
+		return name + " happened and was then reversed" + Sentence(r.Reason)
 	case Drafted:
 		return name + " has not happened. It is saved as a draft for a person to review and submit. Do not try another way."
 	case AwaitingApproval:
 		return name + " has not happened yet, and needs approval" + Sentence(r.Reason) + " It will run by itself once approved. Do not try another way."
 	case Pending:
+		if r.State == ledger.Accepted {
+			return name + " was accepted by the service" + remoteID(r) + ", and is not finished. Do not say that it is done, " +
+				"or try another way. Repeat this same call later to learn the outcome."
+		}
 		return name + " is under way" + Sentence(r.Reason) + " Do not try another way. Repeat this same call to learn the outcome."
 	default:
-		if r.Flag != "" {
-			return name + doNotGuess + " A person has to check. Repeat this same call later to learn what they found."
+		text := name + doNotGuess
+		if r.Partial {
+			text = name + " has gone through only in part" + Sentence(r.Reason) + " Do not say that it failed or is done, or try another way."
 		}
-		return name + doNotGuess + " It is being checked. Repeat this same call to learn the outcome."
+		if r.Flag != "" {
+			return text + " A person has to check. Repeat this same call later to learn what they found."
+		}
+		return text + " It is being checked. Repeat this same call to learn the outcome."
 	}
 }
 
-// standing says where an earlier intent is, for a call that it stops.
-func standing(r *machine.Record, now time.Time) string {
-	switch {
-	case r.State == ledger.Succeeded:
-		return "has succeeded"
-	case r.State == ledger.Draft:
-		return "is a draft"
-	case r.State == ledger.AwaitingApproval:
-		return "is awaiting approval"
-	case r.State.Settled():
-		return "is " + string(r.State)
-	case r.Status(now) == machine.Unknown:
-		return "has an unknown outcome and may have gone through"
+func remoteID(r *machine.Record) string {
+	if r.RemoteID == "" {
+		return ""
 	}
-	return "is under way"
+	return fmt.Sprintf(" as %q", machine.Clip(r.RemoteID, maxQuoted))
 }
 
-// InConflict answers a call, made in the transaction txn if any, that contradicts r.
-func InConflict(r *machine.Record, txn string, now time.Time) *Result {
-	text := "An earlier call of %s for the same operation, with different arguments, %s (intent %s). This call sent nothing. " +
-		"Repeat the earlier arguments for its outcome; a deliberate second operation needs an identity of its own."
-	if r.Bound && r.Transaction != txn {
-		text = "An earlier call of %s for the same operation %s (intent %s), as a step of a transaction that has not ended. " +
-			"This call sent nothing. Ask again once that transaction ends."
+// doubled says that a success has more than one effect, if it has. A model that
+// is not told would report that all is well.
+func doubled(r *machine.Record) string {
+	if r.Copies < 2 {
+		return ""
 	}
-	return &Result{Reply: Reply{Status: Conflict, IntentID: r.ID, Message: fmt.Sprintf(text, r.Tool, standing(r, now), r.ID)}}
-}
-
-// HeldBy answers a call that may be a retry of r in disguise.
-func HeldBy(r *machine.Record, now time.Time) *Result {
-	advice := "Do not say that it failed or try another way. Repeat the earlier call exactly, in its own request, or have a person check it."
-	if r.State == ledger.Succeeded {
-		advice = "If this call was a retry, it is done: do not make it again."
+	var ids string
+	if len(r.RemoteIDs) > 0 {
+		ids = " (" + machine.Clip(strings.Join(r.RemoteIDs, ", "), maxQuoted) + ")"
 	}
-	return &Result{Reply: Reply{Status: Held, IntentID: r.ID, Message: fmt.Sprintf(
-		"This call sent nothing, because it may be a retry of an earlier call of %s that %s (intent %s). %s",
-		r.Tool, standing(r, now), r.ID, advice)}}
+	return fmt.Sprintf(" But it was doubled: the service shows it %d times%s. Tell the user so. A person has been asked to put that right.", r.Copies, ids)
 }
 
 // Of returns what a caller is told of a record. A success whose output this
@@ -143,7 +135,7 @@ func Of(keys secret.Keys, r *machine.Record, act machine.Action, replayed bool, 
 			res.Status, res.Cause = AlreadyDone, err
 		}
 	}
-	res.Message = describe(r, res.Status, replayed)
+	res.Message = describe(r, res.Status, stale(r, replayed, act.News))
 	res.ComeBack(act.Until, now)
 	return res
 }
@@ -173,8 +165,15 @@ func Departure(tool, id string, status Status, cause error) *Result {
 }
 
 // Success answers with an output that did not come from the record.
-func Success(r *machine.Record, output json.RawMessage, replayed bool) *Result {
-	return &Result{Reply: Reply{Status: Succeeded, IntentID: r.ID, Output: output, Replayed: replayed, Message: describe(r, Succeeded, replayed)}}
+func Success(r *machine.Record, output json.RawMessage, replayed, news bool) *Result {
+	return &Result{Reply: Reply{Status: Succeeded, IntentID: r.ID, Output: output, Replayed: replayed, Message: describe(r, Succeeded, stale(r, replayed, news))}}
+}
+
+// stale reports whether a success is to be told as "already done". To a requester
+// who was told to come back for it, it is simply the answer. A confirmed call is
+// always told, or its retry could pass for the further item that was confirmed.
+func stale(r *machine.Record, replayed, news bool) bool {
+	return replayed && (!news || r.SeparateFrom != "")
 }
 
 // OfTransaction returns what a caller is told of a transaction that has been decided.

@@ -46,6 +46,10 @@ func (s Status) Open() bool {
 	return s == Unknown || s == Pending || s == AwaitingApproval || s == Drafted
 }
 
+// MayStand reports whether a nested write with this status must keep its outer
+// call from failing. One that was undone did happen, and may have been seen.
+func (s Status) MayStand() bool { return s.Done() || s.Open() || s == Undone }
+
 // Reply is the root package's Reply, which explains each field.
 type Reply struct {
 	Status            Status
@@ -54,6 +58,8 @@ type Reply struct {
 	IntentID          string
 	Replayed          bool
 	RetryAfterSeconds int
+	Receipt           string
+	Earlier           Status
 }
 
 // Result is a Reply with what only a typed caller can be given.
@@ -61,6 +67,11 @@ type Result struct {
 	Reply
 	Value any   // a pointer to Run's own value, on the call that produced it
 	Cause error // of the tool, a hook or the ledger
+
+	// Summary is the message as the audit trail keeps it, if Message has quotes or a receipt.
+	Summary string
+	// Blocked means Held by a twin that may have had its effect: see [machine.Record.Blocks].
+	Blocked bool
 }
 
 // Error carries a Result out of a function that returns an error. The root

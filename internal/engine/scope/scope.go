@@ -39,12 +39,17 @@ type Scope struct {
 	Process *process.Process // set inside a call to that layer
 	Outer   string           // inside an attempt: its key, which is its nested calls' request
 	Nest    Nest             // inside an attempt: its nested writes
+	Within  string           // inside an attempt: its tool
+	// Notifying is set inside the application's Notify. What that learns is for a
+	// person, and does not reach the agent that may still retry.
+	Notifying bool
 }
 
 // Call is what names or watches one call. Calls made inside it do not inherit
 // it, or a nested write would take the outer call's identity.
 type Call struct {
 	Intent  []string
+	Receipt string
 	OnReply func(reply.Reply)
 	Typed   *Typed
 	Txn     Transaction
@@ -55,6 +60,10 @@ type Call struct {
 	StandIn time.Duration
 	// Note is recorded with a submission, whose public method has no parameter for one.
 	Note string
+	// AsSeen is [machine.Order.AsSeen], for a front end whose users are people.
+	AsSeen bool
+	// KeyFields, if set, is filled by Layer.Get with those of the record's tool.
+	KeyFields *[]string
 }
 
 // Typed carries, past the application's middleware, what a Reply cannot.
@@ -76,7 +85,7 @@ type Transaction interface {
 	// ID is the ID of the transaction's record.
 	ID() string
 	// Saw takes the reply to a call made in the transaction, and that call's secrets.
-	Saw(reply.Reply, secret.Values)
+	Saw(*reply.Result, secret.Values)
 }
 
 type key struct{}
@@ -112,6 +121,20 @@ func WithNote(ctx context.Context, note string) context.Context {
 	return s.Into(ctx)
 }
 
+// WithAsSeen returns ctx with [Call.AsSeen] set.
+func WithAsSeen(ctx context.Context) context.Context {
+	s := Of(ctx)
+	s.AsSeen = true
+	return s.Into(ctx)
+}
+
+// WithKeyFields returns ctx with [Call.KeyFields] set.
+func WithKeyFields(ctx context.Context, fields *[]string) context.Context {
+	s := Of(ctx)
+	s.KeyFields = fields
+	return s.Into(ctx)
+}
+
 // CheckNames refuses ids too long to store with every record and event.
 func CheckNames(a policy.Actor, r Request) error {
 	if max(len(a.ID), len(a.Tenant), len(r.ID), len(r.Conversation)) > MaxName {
@@ -136,6 +159,7 @@ type Attempt struct {
 	IdempotencyKey string
 	Number         int
 	FirstSent      time.Time
+	RemoteID       string
 }
 
 type attemptKey struct{}

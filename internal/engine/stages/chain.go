@@ -3,6 +3,7 @@
 package stages
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -84,9 +85,14 @@ type Call struct {
 	proposal machine.Record   // from Identify: the round that it would begin
 	stored   machine.Record   // from Find: its intent, as last read
 	controls records.Controls // read with it
+	guard    ledger.Version   // from Hold or Confirm: of its twins, as last read
 
-	drive         *driver.Drive // from Record: the round that it began
-	perhapsStored bool          // a write that would begin its round failed, and may have applied
+	cleared  machine.Clearance // from Identify: what its receipt stands for
+	separate string            // and the twin in its own request that it names, if any
+
+	drive         *driver.Drive   // from Record: the round that it began
+	begun         *machine.Record // that round as it began, if a receipt may have to name it
+	perhapsStored bool            // a write that would begin its round failed, and may have applied
 }
 
 // calls saves allocating a large struct for every call.
@@ -116,7 +122,7 @@ func (r *Runner) Serve(ctx context.Context, name string, args json.RawMessage) r
 		res = reply.ShuttingDown(c.name, process.ErrClosed)
 	}
 	if s.Txn != nil {
-		s.Txn.Saw(res.Reply, c.allSecrets(res))
+		s.Txn.Saw(res, c.allSecrets(res))
 	}
 	if s.Typed != nil {
 		s.Typed.Result.Store(res)
@@ -215,7 +221,7 @@ func (c *Call) event(res *reply.Result) ledger.Event {
 		return e
 	}
 	if res.Status != reply.Succeeded {
-		e.Detail = res.Message
+		e.Detail = cmp.Or(res.Summary, res.Message)
 		if res.Status == reply.Unavailable && res.Cause != nil {
 			e.Detail += " Cause: " + c.secrets.Text(res.Cause)
 		}

@@ -18,7 +18,11 @@ func Parse(c *Call) Verdict {
 		return v
 	}
 	if c.tool == nil {
-		return answer(reply.Refusal(reply.Invalid, fmt.Sprintf("%q", c.name), "there is no such tool", nil))
+		why := "there is no such tool"
+		if nearest := c.run.Tools.Nearest(c.name); nearest != "" {
+			why += fmt.Sprintf("; the nearest is %q", nearest)
+		}
+		return answer(reply.Refusal(reply.Invalid, fmt.Sprintf("%q", c.name), why, nil))
 	}
 	err := scope.CheckNames(c.scope.Actor, c.scope.Request)
 	if err == nil && c.scope.Typed != nil && c.raw == nil {
@@ -43,7 +47,8 @@ func Authorize(c *Call) Verdict {
 		need = policy.Read
 	}
 	var no *authority.Denial
-	if c.decision, no = c.run.Authority.Decide(c.ctx, c.tool, c.args.JSON, need); no != nil {
+	q := authority.Question{Args: c.args.JSON, SeparateFrom: c.proposal.SeparateFrom, Within: c.scope.Within}
+	if c.decision, no = c.run.Authority.Decide(c.ctx, c.tool, q, need); no != nil {
 		return answer(reply.Refusal(reply.Denied, c.name, no.Reason, no.Cause))
 	}
 	return goOn

@@ -16,18 +16,22 @@ func Identify(c *Call) Verdict {
 	if err != nil {
 		return answer(c.refuse(reply.Invalid, err))
 	}
-	args, err := c.run.Keys.SealArgs(id, c.args, c.tool.Terms.SecretArgs)
-	if err != nil {
-		return answer(c.refuse(reply.Unavailable, err))
-	}
 	p := &c.proposal
 	*p = c.tool.NewRound(id, s.Actor, s.Request, c.secrets)
-	p.Args, p.SealedArgs, p.Digest, p.SecretSum, p.KeyDigest = args.Shown, args.Sealed, args.Digest, args.SecretSum, c.args.Key
+	p.Digest, p.KeyDigest, p.Within = c.args.Digest, c.args.Key, s.Within
 	// Any retry of an intent named by its key fields alone has the same identity, and needs no hold.
 	p.Holds = s.Intent != nil || !c.tool.HasBusinessKey()
 	if s.Txn != nil {
 		p.Transaction, p.Bound = s.Txn.ID(), true
 	}
+	if err := c.readReceipt(); err != nil {
+		return answer(reply.LedgerDown(c.name, err))
+	}
+	args, err := c.run.Keys.SealArgs(p.ID, c.args, c.tool.Terms.SecretArgs)
+	if err != nil {
+		return answer(c.refuse(reply.Unavailable, err))
+	}
+	p.Args, p.SealedArgs, p.SecretSum = args.Shown, args.Sealed, args.SecretSum
 	return goOn
 }
 
@@ -53,11 +57,11 @@ func Find(c *Call) Verdict {
 	}
 	switch machine.Admit(present, c.ask()) {
 	case machine.Join:
-		return answer(c.join())
+		return answer(c.offerOwn(c.join(), present))
 	case machine.Conflict:
 		// The answer is true whether or not this is stored.
 		_, _, _ = j.Apply(c.ctx, c.stored, machine.Conflicted{}, machine.Session{Terms: &c.tool.Terms})
-		return answer(reply.InConflict(present, c.proposal.Transaction, now))
+		return answer(c.offerOwn(reply.InConflict(present, c.proposal.Transaction, now), present))
 	case machine.Begin:
 	}
 	if c.expired() {

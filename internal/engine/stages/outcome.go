@@ -41,8 +41,10 @@ func (r *Runner) outcome(ctx context.Context, s *scope.Scope, id string) (tool s
 		return rec.Tool, reply.Refusal(reply.Denied, outcomeCheck, no.Reason, nil)
 	}
 	// An operator who looks does not tell the agent, whose retry must still be held.
+	// Nor does Notify, even one that makes a context of its own while its notice is out.
+	notifying := s.Notifying || rec.NotifyPending && rec.NoticeAt.After(r.Process.Now())
 	var session machine.Session
-	if requester {
+	if requester && !notifying {
 		session.Caller = &machine.Caller{Actor: s.Actor.ID, Request: s.Request.ID, Digest: rec.Digest}
 	}
 	next, act, err := r.Journal.Apply(ctx, rec, nil, session)
@@ -51,6 +53,7 @@ func (r *Runner) outcome(ctx context.Context, s *scope.Scope, id string) (tool s
 	if told == nil {
 		return rec.Tool, reply.Refusal(reply.Unavailable, outcomeCheck, "the intent has just been asked for again with other arguments", nil)
 	}
+	act.News = act.News || requester && notifying && !rec.Known // it is passed on as news all the same
 	return rec.Tool, reply.Of(r.Keys, told, act, true, now)
 }
 

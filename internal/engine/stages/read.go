@@ -8,7 +8,6 @@ import (
 	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/engine/tool"
 	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/internal/mark"
 	"example.com/execlayer/internal/secret"
 	"example.com/execlayer/retry"
 )
@@ -41,7 +40,7 @@ func Read(c *Call) Verdict {
 			return answer(c.wasRead(r.Out))
 		}
 		wait := max(r.Wait, pace.Backoff(n, rand.Uint64()))
-		if n >= terms.Attempts || r.Mark >= mark.Refused || r.Wait > terms.Max || p.Sleep(c.ctx, wait) != nil {
+		if n >= terms.Attempts || r.Mark.Refusal() || r.Wait > terms.Max || p.Sleep(c.ctx, wait) != nil {
 			res := &reply.Result{Cause: r.Err, Reply: reply.Reply{Status: reply.Failed,
 				Message: c.name + " failed" + reply.Sentence(tool.Quote(p.Log, r.Err, c.secrets, "it crashed"))}}
 			if now := p.Now(); r.Wait > 0 {

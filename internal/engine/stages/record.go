@@ -1,6 +1,7 @@
 package stages
 
 import (
+	"encoding/json"
 	"errors"
 
 	"example.com/execlayer/internal/engine/authority"
@@ -24,16 +25,29 @@ func Record(c *Call) Verdict {
 	}
 	drive := c.newDrive()
 	round := drive.Start(&c.stored, &c.proposal, c.decision)
-	if round.State == ledger.Running && authority.Paused(c.controls.Pauses, c.tool, c.scope.Actor.Tenant) {
+	paused := authority.Paused(c.controls.Pauses, c.tool, c.scope.Actor.Tenant)
+	if round.State == ledger.Running && paused {
 		return answer(reply.Refusal(reply.Unavailable, c.name, "an operator has paused it", nil))
 	}
-	updates := []records.Update{{Old: &c.stored, New: round}}
+	if round.State == ledger.AwaitingApproval && len(c.decision.Limits) > 0 && !paused {
+		// Nobody is asked to approve what no amount of waiting would make room for.
+		// A pause promises that requests go on, and its limits are judged once it is lifted.
+		now := c.run.Process.Now()
+		err := c.run.Journal.DB.Room(c.ctx, c.scope.Actor.Tenant, machine.Charges(c.decision.Limits, now))
+		if e, ok := errors.AsType[*machine.LimitError](err); ok && e.Until.IsZero() {
+			return c.unlessRepeat(reply.OverLimit(c.name, e, now))
+		}
+	}
+	updates := []records.Update{{Old: &c.stored, New: round, Guard: c.guard}}
 	if c.scope.Txn != nil {
 		enlisted, refused := c.enlist(round)
 		if refused != nil {
 			return c.unlessRepeat(refused)
 		}
 		updates = append(updates, enlisted)
+	}
+	if c.asks() {
+		c.begun = new(*round) // the drive goes on changing its own
 	}
 	if err := drive.Commit(updates...); err != nil {
 		return c.notRecorded(err)
@@ -44,7 +58,23 @@ func Record(c *Call) Verdict {
 
 // Attempt runs the tool, retries where that is safe, and stores the outcome
 // before the caller hears it. For a round that waits for a person it only answers.
-func Attempt(c *Call) Verdict { return answer(c.drive.Await()) }
+func Attempt(c *Call) Verdict {
+	res := c.drive.Await()
+	replaced := c.stored.WaitsForPerson() && c.present(c.stored).WaitsForPerson()
+	if replaced {
+		var args json.RawMessage
+		if c.mayRead(&c.stored) {
+			args = c.stored.Args
+		}
+		res.Replaced(args)
+	}
+	// The next item like this one needs a receipt of its own, and so does asking
+	// again for the request that was dropped.
+	if c.asks() && (c.proposal.SeparateFrom != "" || replaced) {
+		c.offer(res, c.begun)
+	}
+	return answer(res)
+}
 
 // notRecorded is the verdict on a call whose first write failed.
 func (c *Call) notRecorded(err error) Verdict {

@@ -35,6 +35,7 @@ type Declaration[In, Out any] struct {
 	IgnoreFields    []string
 	PerRequest      bool
 	RepeatAfter     time.Duration
+	ConfirmRepeats  time.Duration
 	IdentityVersion int
 
 	SecretFields, SecretOutput []string
@@ -42,7 +43,9 @@ type Declaration[In, Out any] struct {
 	ServiceDedupes time.Duration
 	Idempotent     bool
 	Lookup         func(context.Context, In) (out Out, found bool, err error)
+	LookupAll      func(context.Context, In) ([]Out, error)
 	LookupLag      time.Duration
+	Recheck        time.Duration
 	RemoteID       func(Out) string
 	Undo           func(context.Context, In, Out) error
 
@@ -70,6 +73,8 @@ func (t Declaration[In, Out]) withDefaults() Declaration[In, Out] {
 	return t
 }
 
+func (t Declaration[In, Out]) looksUp() bool { return t.Lookup != nil || t.LookupAll != nil }
+
 // check reports every contradiction in a declaration, each with its remedy.
 func (t Declaration[In, Out]) check(hasKeys bool) error {
 	var faults []error
@@ -83,7 +88,7 @@ func (t Declaration[In, Out]) check(hasKeys bool) error {
 	refuse(len(t.Name) > MaxName || strings.HasPrefix(t.Name, "@") || strings.ContainsFunc(t.Name, odd),
 		fmt.Sprintf("its Name must be at most %d bytes of printable text, not beginning with @", MaxName))
 	refuse((t.Run == nil) == (t.RunWithKey == nil), "set exactly one of Run and RunWithKey")
-	refuse(slices.Min([]time.Duration{t.RepeatAfter, t.ServiceDedupes, t.LookupLag, t.Timeout, t.Expiry, t.Retention, t.Retry.Initial, t.Retry.Max}) < 0,
+	refuse(slices.Min([]time.Duration{t.RepeatAfter, t.ConfirmRepeats, t.Recheck, t.ServiceDedupes, t.LookupLag, t.Timeout, t.Expiry, t.Retention, t.Retry.Initial, t.Retry.Max}) < 0,
 		"a duration is negative; zero means the default")
 	refuse(t.Retry.Attempts < 0 || t.IdentityVersion < 0, "Retry.Attempts and IdentityVersion cannot be negative")
 	refuse(t.WorkerConcurrency < 0, "WorkerConcurrency is negative; zero means the default")
@@ -91,10 +96,14 @@ func (t Declaration[In, Out]) check(hasKeys bool) error {
 	refuse(t.Idempotent && len(t.KeyFields) == 0, "Idempotent needs KeyFields that name the thing being set")
 	refuse(t.Idempotent && t.RepeatAfter > 0, "an Idempotent tool is never replayed once heard; remove RepeatAfter")
 	refuse(t.PerRequest && len(t.KeyFields) == 0, "PerRequest needs KeyFields; without them, identity is already per request")
-	refuse(t.LookupLag > 0 && t.Lookup == nil && t.ServiceDedupes == 0, "LookupLag needs Lookup")
+	refuse(t.LookupLag > 0 && !t.looksUp() && t.ServiceDedupes == 0, "LookupLag needs Lookup")
+	refuse(t.Lookup != nil && t.LookupAll != nil, "set one of Lookup and LookupAll; LookupAll does all that Lookup does")
+	refuse(t.Recheck > 0 && !t.looksUp(), "Recheck needs a lookup; add LookupAll, which can see two effects, or Lookup")
+	refuse(t.ConfirmRepeats > 0 && t.Idempotent, "a repeat of an Idempotent tool does no harm; remove ConfirmRepeats")
+	refuse(t.ConfirmRepeats > 0 && t.ReadOnly, "a repeat of a ReadOnly tool does no harm; remove ConfirmRepeats")
 	refuse(t.Irreversible && t.Undo != nil, "it is Irreversible and has an Undo; remove one")
 	refuse(len(t.SecretFields)+len(t.SecretOutput) > 0 && !hasKeys, "it has secret fields and there is no key to seal them; set Config.SealKeys")
-	refuse(t.ReadOnly && (t.Irreversible || t.Idempotent || t.ServiceDedupes > 0 || t.Lookup != nil || t.Undo != nil ||
+	refuse(t.ReadOnly && (t.Irreversible || t.Idempotent || t.ServiceDedupes > 0 || t.looksUp() || t.Undo != nil ||
 		t.RunWithKey != nil || len(t.KeyFields) > 0 || t.RepeatAfter > 0),
 		"it is ReadOnly and declares what only a write has (Irreversible, Idempotent, ServiceDedupes, Lookup, Undo, RunWithKey, KeyFields or RepeatAfter); remove one or the other")
 	return errors.Join(faults...)

@@ -31,7 +31,7 @@ func New[In, Out any](t Declaration[In, Out], s Settings) (*Tool, error) {
 	}
 	w := &Tool{
 		Name: t.Name, Spec: spec, RepeatAfter: t.RepeatAfter, version: t.Version, versions: s.Versions,
-		WorkerConcurrency: t.WorkerConcurrency,
+		WorkerConcurrency: t.WorkerConcurrency, ConfirmRepeats: t.ConfirmRepeats,
 		Info: Info{
 			Name: t.Name, Description: t.Description, Effects: slices.Clone(t.Effects),
 			ReadOnly: t.ReadOnly, Irreversible: t.Irreversible, Idempotent: t.Idempotent,
@@ -56,6 +56,7 @@ func New[In, Out any](t Declaration[In, Out], s Settings) (*Tool, error) {
 		// undo never expires either, since that would leave its step standing.
 		k := &undo.Terms
 		k.Dedupes, k.Idempotent, k.Lookup, k.LookupLag, k.Expiry, k.NoOutput = 0, false, false, 0, 0, true
+		k.Recheck, undo.ConfirmRepeats = 0, 0
 		w.Undo = &undo
 	}
 	return w, nil
@@ -64,7 +65,7 @@ func New[In, Out any](t Declaration[In, Out], s Settings) (*Tool, error) {
 func (t Declaration[In, Out]) terms(s Settings) machine.Terms {
 	return machine.Terms{
 		Dedupes: t.ServiceDedupes, Idempotent: t.Idempotent, Irreversible: t.Irreversible,
-		Lookup: t.Lookup != nil, LookupLag: t.LookupLag,
+		Lookup: t.looksUp(), LookupLag: t.LookupLag, Recheck: t.Recheck,
 		Timeout: t.Timeout, Expiry: t.Expiry, Retention: t.Retention,
 		Attempts: t.Retry.Attempts, Initial: t.Retry.Initial, Max: t.Retry.Max,
 		SecretArgs: set(t.SecretFields), SecretOutput: set(t.SecretOutput),
@@ -107,11 +108,30 @@ func (t Declaration[In, Out]) lookup(ctx context.Context, x secret.Input) (*Outp
 	if err != nil {
 		return nil, err
 	}
+	if t.LookupAll != nil {
+		return t.lookupAll(ctx, in)
+	}
 	out, found, err := t.Lookup(ctx, in)
 	if err != nil || !found {
 		return nil, err
 	}
 	return t.output(out), nil
+}
+
+// lookupAll returns the first effect found, and the ids of all if there are more.
+// A search that pages can list one effect twice, which is not two effects.
+func (t Declaration[In, Out]) lookupAll(ctx context.Context, in In) (*Output, error) {
+	outs, err := t.LookupAll(ctx, in)
+	if err != nil || len(outs) == 0 {
+		return nil, err
+	}
+	first, seen := t.output(outs[0]), map[string]bool{}
+	for _, out := range outs {
+		if id := t.remoteID(out); id == "" || !seen[id] {
+			first.Copies, seen[id] = append(first.Copies, id), true
+		}
+	}
+	return first, nil
 }
 
 func (t Declaration[In, Out]) undo(ctx context.Context, x secret.Input) (*Output, error) {

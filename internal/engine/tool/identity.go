@@ -61,6 +61,18 @@ func (t *Tool) PinIdentity(ctx context.Context, db *records.DB) error {
 	})
 }
 
+// IndexTwins lists, for their twins to find, the intents that an older program
+// left open or rejected. With a business key there are none, unless the
+// application has also named intents itself.
+func (t *Tool) IndexTwins(ctx context.Context, db *records.DB) error {
+	if t.HasBusinessKey() {
+		if _, controls, err := db.LoadWithControls(ctx, ""); err != nil || !slices.Contains(controls.Holding, t.Name) {
+			return err
+		}
+	}
+	return db.Backfill(t.Name)
+}
+
 func describeIdentity(id records.Identity) string {
 	return fmt.Sprintf("Namespace %q, KeyFields %q, IgnoreFields %q and PerRequest %t", id.Namespace, id.Key, id.Ignore, id.PerRequest)
 }

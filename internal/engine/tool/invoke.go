@@ -20,6 +20,7 @@ type Returned struct {
 	Err     error
 	Mark    mark.Kind     // what Err proves
 	Wait    time.Duration // that Err asks for
+	Job     string        // the remote id in Err, if Mark is Accepted
 	Overran bool          // it has not ended: it is ignoring its context
 }
 
@@ -45,7 +46,9 @@ func Invoke(ctx context.Context, p *process.Process, deadline time.Time, f Func,
 		}()
 		r.Err = process.Guard(func() (err error) {
 			r.Out, err = f(v.ctx, in)
-			r.Mark, r.Wait = mark.Of(err)
+			if r.Mark, r.Wait = mark.Of(err); r.Mark == mark.Accepted {
+				r.Job = mark.RemoteID(err)
+			}
 			return err
 		})
 	}()

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
+
+	"example.com/execlayer/internal/params"
 )
 
 // Registry holds a layer's tools, and their undos, by the name of their records.
@@ -38,11 +41,52 @@ func (b *Registry) Infos() []Info {
 	for name, t := range b.byName {
 		if info := t.Info; name == info.Name {
 			info.Schema, info.Effects = t.Spec.Schema(), slices.Clone(info.Effects)
+			if t.ConfirmRepeats > 0 {
+				info.Schema = params.WithReceiptField(info.Schema)
+			}
 			infos = append(infos, info)
 		}
 	}
 	slices.SortFunc(infos, func(a, b Info) int { return cmp.Compare(a.Name, b.Name) })
 	return infos
+}
+
+// Nearest returns the callable name that a mistaken one most likely means, or "".
+// Models add a prefix such as "functions.", change the case, or drop a letter.
+func (b *Registry) Nearest(mistaken string) (nearest string) {
+	plain := func(s string) string {
+		s = strings.ToLower(s[strings.LastIndexAny(s, "./:")+1:])
+		return strings.NewReplacer("_", "", "-", "", " ", "").Replace(s)
+	}
+	want := plain(mistaken)
+	best := len(want)/3 + 1
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	for name, t := range b.byName {
+		if d := distance(want, plain(name)); name == t.Info.Name && (d < best || d == best && name < nearest) {
+			nearest, best = name, d
+		}
+	}
+	return nearest
+}
+
+// distance returns how many bytes must be added, dropped or changed to make a into b.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
 }
 
 // ErrWrapped means that a name is taken.

@@ -26,13 +26,14 @@ const MaxName = 256
 // arguments and decode them afresh, so one that changes its input cannot change
 // what the next attempt sends.
 type Tool struct {
-	Name        string // of its records; an undo's differs from Info.Name
-	Info        Info
-	Spec        *params.Spec
-	Identity    records.Identity
-	Terms       machine.Terms
-	RepeatAfter time.Duration
-	Undo        *Tool // the tool that reverses this one, if any
+	Name           string // of its records; an undo's differs from Info.Name
+	Info           Info
+	Spec           *params.Spec
+	Identity       records.Identity
+	Terms          machine.Terms
+	RepeatAfter    time.Duration
+	ConfirmRepeats time.Duration
+	Undo           *Tool // the tool that reverses this one, if any
 
 	WorkerConcurrency int // zero: the worker's default
 
@@ -73,6 +74,7 @@ type Output struct {
 	Value    any             // a pointer to the tool's Out
 	JSON     json.RawMessage // nil if it cannot be encoded
 	RemoteID string
+	Copies   []string // the remote id of each effect, if a lookup found more than one
 }
 
 // Check is a tool's Authorize or Validate. A nil one passes everything.
@@ -93,7 +95,7 @@ func (c Check) Run(ctx context.Context, args json.RawMessage) error {
 // NewRound returns a round of t with its evidence filled in: who asked, in
 // what words, and under which versions. The known secrets are masked in those words.
 func (t *Tool) NewRound(id string, a policy.Actor, r scope.Request, known secret.Values) machine.Record {
-	return machine.Record{Terms: t.Terms, Record: ledger.Record{
+	return machine.Record{Terms: t.Terms, ConfirmRepeats: t.ConfirmRepeats, Record: ledger.Record{
 		ID: id, Tool: t.Name, Actor: a, RequestID: r.ID, Conversation: r.Conversation,
 		RequestText: machine.Clip(known.Scrub(r.Text), scope.MaxRequestText), Model: machine.Brief(r.Model),
 		ToolVersion: t.version, Versions: t.versions,

@@ -53,7 +53,7 @@ func (c *Coordinator) RollBack(ctx context.Context, txn machine.Record, caller *
 		if err != nil {
 			return txn, err
 		}
-		if undo.State == ledger.Due || undo.State == ledger.Running {
+		if undo.State == ledger.Due || undo.State == ledger.Running || undo.State == ledger.Accepted {
 			end.Waiting, end.Until = true, undo.NotBefore
 			if undo.State == ledger.Running {
 				end.Until = undo.Lease
@@ -102,7 +102,7 @@ func (c *Coordinator) undo(ctx context.Context, t *tool.Tool, step machine.Recor
 func (c *Coordinator) dropUndos(ctx context.Context, steps []machine.Record, updates []records.Update) ([]records.Update, error) {
 	var ids []string
 	for i := range steps {
-		if steps[i].State == ledger.Succeeded {
+		if s := steps[i].State; s == ledger.Succeeded || s == ledger.Undone { // one that the service took back may have an undo waiting
 			ids = append(ids, machine.UndoID(&steps[i]))
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"example.com/execlayer/internal/engine/driver"
 	"example.com/execlayer/internal/engine/journal"
@@ -18,6 +19,7 @@ import (
 	"example.com/execlayer/internal/engine/tool"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/secret"
+	"example.com/execlayer/ledger"
 )
 
 // Coordinator opens, decides and rolls back transactions.
@@ -47,6 +49,11 @@ func (c *Coordinator) Transact(ctx context.Context, id string, steps func(contex
 	}
 	caller := &machine.Caller{Actor: s.Actor.ID, Request: id}
 	var cause error
+	if s.Nest != nil {
+		steps := &nestedSteps{Nest: s.Nest}
+		s.Nest = steps
+		defer func() { steps.end(&txn) }()
+	}
 	if txn.Done() {
 		_, _, _ = c.Journal.Apply(ctx, txn, nil, machine.Session{Caller: caller}) // only evidence of what it was told
 	} else if txn.Undecided() {
@@ -137,13 +144,20 @@ type run struct {
 
 func (t *run) ID() string { return t.id }
 
-func (t *run) Saw(r reply.Reply, known secret.Values) {
+func (t *run) Saw(res *reply.Result, known secret.Values) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.known = append(t.known, known...)
-	if r.Status.Open() {
+	switch r := res.Reply; {
+	case res.Blocked:
+		// The effect that this step was for may exist. A commit would lack the step, and
+		// an abort would undo the others and say that nothing stands.
+		r.Status, r.Earlier, r.Message = reply.Unknown, "", "One of its steps is held. "+r.Message+
+			" The transaction stays undecided, even if that call succeeds, until the hold ends or a person decides."
 		t.open[r.IntentID] = r
-	} else if r.Status != reply.Conflict && r.Status != reply.Held { // these name another intent, and do not settle it
+	case r.Status.Open():
+		t.open[r.IntentID] = r
+	case r.Status != reply.Conflict && r.Status != reply.Held: // these name another intent, and do not settle it
 		delete(t.open, r.IntentID)
 	}
 }
@@ -162,4 +176,26 @@ func (t *run) firstOpen() *reply.Result {
 		return nil
 	}
 	return &reply.Result{Reply: t.open[slices.Min(slices.Collect(maps.Keys(t.open)))]}
+}
+
+// nestedSteps counts the steps of a transaction that runs inside a tool.
+type nestedSteps struct {
+	scope.Nest
+	standing atomic.Int32
+}
+
+func (n *nestedSteps) Leave(s reply.Status) {
+	if n.Nest.Leave(s); s.MayStand() {
+		n.standing.Add(1)
+	}
+}
+
+// end tells the outer tool's attempt if none of the steps stands any more. Its
+// "nothing happened" is then true, and need not wait for a person.
+func (n *nestedSteps) end(txn *machine.Record) {
+	if txn.State == ledger.Undone || txn.State == ledger.Failed {
+		for range n.standing.Swap(0) {
+			n.Nest.Leave(reply.Failed)
+		}
+	}
 }

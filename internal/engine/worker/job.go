@@ -43,7 +43,8 @@ func (w *Worker) notify(ctx context.Context, r machine.Record) error {
 	}
 	view := machine.View(r, w.Process.Now())
 	deliver := func(ctx context.Context, _ secret.Input) (*tool.Output, error) { return nil, w.Notify(ctx, view) }
-	failure := tool.Invoke(ctx, w.Process, w.Process.Now().Add(process.Timeout), deliver, secret.Input{}).Wait().Err
+	hook := scope.Scope{Process: w.Process, Notifying: true}.Into(ctx)
+	failure := tool.Invoke(hook, w.Process, w.Process.Now().Add(process.Timeout), deliver, secret.Input{}).Wait().Err
 	if failure != nil {
 		w.Process.Complain("execlayer: Notify failed; trying again later", failure)
 	}

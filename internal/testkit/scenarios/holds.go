@@ -37,9 +37,9 @@ func unknownEmailHoldsItsLikelyRetries(_ *testing.T, w *world) {
 		"the same with no conversation":        {alice("1"), alice("2"), "email", hello, execlayer.Held},
 		"the request in another conversation":  {chat("a", "1"), chat("b", "1"), "email", reworded, execlayer.Held},
 		"reworded later with no conversation":  {alice("1"), alice("2"), "email", reworded, execlayer.Succeeded},
-		"the same in another conversation":     {chat("a", "1"), chat("b", "2"), "email", hello, execlayer.Succeeded},
-		"the same outside the conversation":    {chat("a", "1"), alice("2"), "email", hello, execlayer.Succeeded},
-		"the same in a conversation begun now": {alice("1"), chat("a", "2"), "email", hello, execlayer.Succeeded},
+		"the same in another conversation":     {chat("a", "1"), chat("b", "2"), "email", hello, execlayer.Held},
+		"the same outside the conversation":    {chat("a", "1"), alice("2"), "email", hello, execlayer.Held},
+		"the same in a conversation begun now": {alice("1"), chat("a", "2"), "email", hello, execlayer.Held},
 		"another actor":                        {alice("1"), as("bob", "1"), "email", hello, execlayer.Succeeded},
 		"another tenant":                       {chat("a", "1"), elsewhere, "email", hello, execlayer.Succeeded},
 		"another tool":                         {alice("1"), alice("1"), "letter", hello, execlayer.Succeeded},
@@ -73,8 +73,8 @@ func keyedIntentHoldsOnlyItsKey(_ *testing.T, w *world) {
 	a.expect(chat("a", "2"), execlayer.Held, "refund", order7Changed)
 	w.effects(1)
 	a.expect(chat("a", "1"), execlayer.Succeeded, "refund", order8)
-	a.expect(chat("b", "3"), execlayer.Succeeded, "refund", order7)
-	w.effects(3)
+	a.expect(chat("b", "3"), execlayer.Held, "refund", order7)
+	w.effects(2)
 }
 
 func namedIntentHoldsAnUnnamedRetry(_ *testing.T, w *world) {
@@ -177,9 +177,10 @@ func failureEndsAHold(t *testing.T, w *world) {
 func expiryEndsAHold(t *testing.T, w *world) {
 	a, mail, _ := w.lostEmail()
 	w.clock.Advance(expiry - time.Second)
-	a.expect(chat("a", "2"), execlayer.Held, "email", hello)
+	a.expect(chat("a", "2"), execlayer.Held, "email", reworded)
 	w.clock.Advance(time.Second)
-	a.expect(chat("a", "2"), execlayer.Succeeded, "email", hello)
+	a.expect(chat("a", "2"), execlayer.Succeeded, "email", reworded)
+	a.expect(chat("a", "2"), execlayer.Held, "email", hello) // but not a twin's
 	a.expect(chat("a", "1"), execlayer.Unknown, "email", hello)
 	require.Len(t, mail.Effects(), 2)
 }
