@@ -126,7 +126,7 @@ func (e *Engine) Register(t *tool.Tool) error {
 	if k := t.Terms; k.Dedupes > 0 && k.Dedupes <= k.Timeout+max(k.LookupLag, k.Timeout) {
 		e.process.Log.Warn("execlayer: ServiceDedupes is too short ever to allow a resend; shorten Timeout or LookupLag", "tool", t.Name)
 	}
-	e.Worker.WakeAt(e.process.Now()) // an earlier process may have left work for this tool
+	e.Worker.ToolAdded()
 	return nil
 }
 

@@ -84,12 +84,16 @@ func summarize(e ledger.Entry) (Summary, error) {
 	return s, nil
 }
 
-// Due yields the records that have a timer at or before now, the open ones
-// first. It calls next with the first timer after now in each index.
-func (db *DB) Due(ctx context.Context, now time.Time, next func(time.Time)) iter.Seq2[Summary, error] {
+// Due yields the records whose first timer is between from, if that is set, and now,
+// the open ones first. It calls next with the first timer after now in each index.
+func (db *DB) Due(ctx context.Context, from, now time.Time, next func(time.Time)) iter.Seq2[Summary, error] {
 	return func(yield func(Summary, error) bool) {
 		for _, prefix := range []string{openPrefix, agingPrefix} {
-			for e, err := range db.scan(ctx, ledger.Range{From: prefix, To: prefix + timeBytes(time.Time{})}) {
+			r := ledger.Range{From: prefix, To: prefix + timeBytes(time.Time{})}
+			if !from.IsZero() {
+				r.From += timeBytes(from)
+			}
+			for e, err := range db.scan(ctx, r) {
 				if err != nil {
 					yield(Summary{}, err)
 					return

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"time"
 
 	"example.com/execlayer/internal/engine/process"
 	"example.com/execlayer/internal/engine/scope"
@@ -11,28 +12,49 @@ import (
 	"example.com/execlayer/internal/secret"
 )
 
-// job does all that is due for one record.
-func (w *Worker) job(id string) error {
+// defaultAuditRetention applies until an application stores another.
+const defaultAuditRetention = 30 * 24 * time.Hour
+
+// run does one job, and returns its record as it left it.
+func (w *Worker) run(j *job) (machine.Record, error) {
 	ctx := scope.Scope{Process: w.Process}.Into(context.Background())
-	w.Journal.Save(ctx, id)
-	r, _, err := w.Journal.ApplyTo(ctx, id, machine.Swept{}, machine.Session{})
-	if at := r.Timers().Work; err == nil && !at.IsZero() && !at.After(w.Process.Now()) {
-		if r.Tool == machine.TransactionTool {
-			r, err = w.Txns.RollBack(ctx, r, nil)
-		} else if t := w.Tools.Get(r.Tool); t != nil {
-			r, err = w.Driver.Work(ctx, t, r)
-		}
+	if j.kind == trim {
+		return machine.Record{}, w.trim(j.pass.ctx)
 	}
+	w.Journal.Save(ctx, j.id)
+	r, err := w.Journal.Reload(ctx, j.id)
 	if err != nil {
-		return err
+		return r, err
 	}
-	return w.notify(ctx, r)
+	if j.kind == review {
+		w.weigh(j, r.PayloadSize())
+	}
+	switch r, _, err = w.Journal.Apply(ctx, r, machine.Swept{}, machine.Session{}); {
+	case err != nil:
+		return r, err
+	case j.kind == notice:
+		return r, w.notify(ctx, r)
+	case j.kind == review || !due(r.Timers().Work, w.Process.Now()):
+		return r, nil
+	case r.Tool == machine.TransactionTool:
+		return w.Txns.RollBack(ctx, r, nil)
+	}
+	if t := w.Tools.Get(r.Tool); t != nil {
+		return w.Driver.Work(ctx, t, r)
+	}
+	return r, nil
+}
+
+// trim deletes old audit events, and the turns of dead processes.
+func (w *Worker) trim(ctx context.Context) error {
+	now := w.Process.Now()
+	return errors.Join(w.Journal.DB.TrimEvents(ctx, now, defaultAuditRetention), w.Journal.DB.TrimTurns(ctx, now))
 }
 
 // notify delivers r's notice, if one is due and this layer is the one to give
 // it. The notice is taken first and crossed off after, so a crash repeats it and never loses it.
 func (w *Worker) notify(ctx context.Context, r machine.Record) error {
-	if w.Notify == nil || !r.NotifyPending {
+	if !r.NotifyPending {
 		return nil
 	}
 	r, _, err := w.Journal.Apply(ctx, r, machine.Notifying{Within: process.Timeout + w.Journal.Lease}, machine.Session{})

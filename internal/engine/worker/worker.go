@@ -1,12 +1,22 @@
 // Package worker finishes what no caller waits for: approved calls, retries,
 // lookups, rollbacks, notices and retention. It keeps nothing of its own. Each
 // record says when it is next due, so any process can take over from any other.
+//
+// Nothing that can hang shares a queue with anything else:
+//
+//	pass ─▶ review ─┬▶ work    a pool for each tool, and in it a lane for each tenant
+//	                └▶ notice  one pool, with a lane for each tool and tenant
+//
+// A pass reads the index of what is due, and never waits for a job. A review
+// reads one record, stores what time has done to it, and learns whose it is,
+// which the index does not say. Only work and notices run the application's tools
+// and Notify. Replicas share the work through the ledger: a send is claimed, a
+// notice is taken, and a lookup has a turn.
 package worker
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -19,20 +29,23 @@ import (
 	"example.com/execlayer/internal/engine/tool"
 	"example.com/execlayer/internal/engine/txn"
 	"example.com/execlayer/internal/latch"
-	"example.com/execlayer/internal/machine"
-	"example.com/execlayer/internal/records"
 	"example.com/execlayer/ledger"
 )
 
 const (
 	// pollInterval is how often, in real time, the worker looks for what other processes have made due.
 	pollInterval = 500 * time.Millisecond
-	// maxJobs bounds the records that the worker handles at once.
-	maxJobs = 64
-	// trimInterval is how often the audit trail's retention is applied.
-	trimInterval = time.Hour
-	// defaultAuditRetention applies until an application stores another.
-	defaultAuditRetention = 30 * 24 * time.Hour
+	// patience is how long, in real time, a timed pass waits for jobs of which none ends.
+	patience = 3 * time.Second
+)
+
+// cause is why a pass is made.
+type cause int
+
+const (
+	timed  cause = iota // the timer on the Clock fired
+	polled              // the Clock is standing still
+	asked               // RunDue
 )
 
 // Worker finishes what no caller waits for. A timer on the Clock follows the
@@ -46,22 +59,23 @@ type Worker struct {
 	Notify  func(context.Context, ledger.Record) error // may be nil
 	Manual  bool                                       // it works only in RunDue
 
-	slots   chan struct{}
 	polling sync.WaitGroup
+	wrapped atomic.Int64 // tools so far
 
-	dispatching latch.Latch // one pass at a time reads the index and starts jobs
-	trimmed     time.Time
+	scanning latch.Latch // one pass at a time reads the index
+	cursor   cursor
 
-	mu        sync.Mutex
-	running   map[string]chan struct{}
-	armed     time.Time // when the timer fires; zero if it is not set
+	mu sync.Mutex
+	schedule
+	passes    map[*pass]bool // those with jobs left
+	asking    int            // calls of RunDue under way
+	armed     time.Time      // when the timer fires; zero if it is not set
 	stopTimer func() bool
 }
 
 // Start begins the polling. Call it once, with the exported fields set.
 func (w *Worker) Start() {
-	w.slots, w.running = make(chan struct{}, maxJobs), map[string]chan struct{}{}
-	w.dispatching = latch.New()
+	w.schedule, w.passes, w.scanning = newSchedule(), map[*pass]bool{}, latch.New()
 	if w.Manual {
 		return
 	}
@@ -70,7 +84,7 @@ func (w *Worker) Start() {
 			// Leave it to the timer, so that a test which is moving its clock sees one
 			// pass at a time. A clock that stands still would never fire that.
 			if now := w.Process.Now(); now.Equal(last) {
-				w.dispatch(w.Process.Closing, &pass{}, false)
+				w.scan(w.Process.Closing, polled)
 			} else {
 				last = now
 				w.WakeAt(now)
@@ -78,6 +92,12 @@ func (w *Worker) Start() {
 			w.Process.Leave()
 		}
 	})
+}
+
+// ToolAdded looks for the work that an earlier process may have left for a new tool.
+func (w *Worker) ToolAdded() {
+	w.wrapped.Add(1)
+	w.WakeAt(w.Process.Now())
 }
 
 // Halt stops the worker, once its process has been closed.
@@ -118,21 +138,29 @@ func (w *Worker) WakeAt(at time.Time) {
 }
 
 // wake is a timed pass. It waits for its jobs, so that advancing a fake clock
-// does the work that falls due; but not for ever, since a tool may itself be
-// waiting for that clock to go on.
+// does the work that falls due; but only while they keep ending, since a tool
+// may itself be waiting for that clock to go on.
 func (w *Worker) wake() {
 	if !w.Process.Enter(false) {
 		return
 	}
-	defer w.Process.Leave()
-	p := &pass{timed: true}
-	w.dispatch(w.Process.Closing, p, false)
-	finished, done := context.WithCancel(context.Background())
-	w.Process.Spawn(func() {
-		p.jobs.Wait()
-		done()
-	})
-	_ = process.RealClock{}.Sleep(finished, 3*time.Second)
+	p := w.scan(w.Process.Closing, timed)
+	w.Process.Leave()
+	if _, isReal := w.Process.Clock.(process.RealClock); isReal {
+		return
+	}
+	stuck := time.NewTicker(patience)
+	defer stuck.Stop()
+	for ended := int64(-1); ended != p.ended.Load(); {
+		ended = p.ended.Load()
+		select {
+		case <-p.done:
+			return
+		case <-w.Process.Closing.Done():
+			return
+		case <-stuck.C:
+		}
+	}
 }
 
 // RunDue does now all that is due, and waits for it.
@@ -141,114 +169,36 @@ func (w *Worker) RunDue(ctx context.Context) error {
 		return process.ErrClosed
 	}
 	defer w.Process.Leave()
-	p := &pass{}
-	p.fail(w.Journal.SaveAll())
-	if w.drain(ctx) == nil {
-		w.dispatch(ctx, p, true)
-	}
+	w.ask(+1)
+	defer w.ask(-1)
+	unsaved := w.Journal.SaveAll()
 	if err := w.drain(ctx); err != nil {
 		return err
 	}
-	p.jobs.Wait()
-	return errors.Join(p.errs...)
+	p := w.scan(ctx, asked)
+	if err := w.drain(ctx); err != nil {
+		return err
+	}
+	return errors.Join(unsaved, errors.Join(p.errs...))
 }
 
-// drain waits for the jobs now under way.
+func (w *Worker) ask(n int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.asking += n
+	w.startAll()
+}
+
+// drain waits for the jobs now queued or running, and those that come of them.
 func (w *Worker) drain(ctx context.Context) error {
 	w.mu.Lock()
-	jobs := slices.Collect(maps.Values(w.running))
+	passes := slices.Collect(maps.Keys(w.passes))
 	w.mu.Unlock()
-	for _, done := range jobs {
+	for _, p := range passes {
 		select {
-		case <-done:
+		case <-p.done:
 		case <-ctx.Done():
 		}
 	}
 	return ctx.Err()
-}
-
-// pass is one sweep over what is due.
-type pass struct {
-	timed bool
-	jobs  sync.WaitGroup
-	mu    sync.Mutex
-	errs  []error
-}
-
-func (p *pass) fail(err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err != nil && len(p.errs) < 8 {
-		p.errs = append(p.errs, err)
-	}
-}
-
-// dispatch starts a job for every due record that this process can help.
-func (w *Worker) dispatch(ctx context.Context, p *pass, asked bool) {
-	fail := func(err error) {
-		if p.fail(err); err != nil && !asked && !w.Process.Closed() {
-			w.Process.Complain("execlayer: background work failed", err)
-		}
-	}
-	w.dispatching.Lock()
-	defer w.dispatching.Unlock()
-	if p.timed {
-		w.mu.Lock()
-		w.armed = time.Time{}
-		w.mu.Unlock()
-	}
-	now := w.Process.Now()
-	for s, err := range w.Journal.DB.Due(ctx, now, w.WakeAt) {
-		if fail(err); err != nil || !w.canHelp(s, now) {
-			continue
-		}
-		if ctx.Err() != nil {
-			return
-		}
-		select {
-		case w.slots <- struct{}{}:
-		case <-ctx.Done():
-			return
-		}
-		w.startJob(s.ID, p, fail)
-	}
-	if asked || now.Sub(w.trimmed).Abs() >= trimInterval {
-		w.trimmed = now
-		fail(w.Journal.DB.TrimEvents(ctx, now, defaultAuditRetention))
-	}
-}
-
-// canHelp reports whether this process has what a record is due for. A command
-// line, say, has no tools, and must leave their work to the application.
-func (w *Worker) canHelp(s records.Summary, now time.Time) bool {
-	due := func(t time.Time) bool { return !t.IsZero() && !t.After(now) }
-	return due(s.Timers.Age) ||
-		due(s.Timers.Notice) && w.Notify != nil ||
-		due(s.Timers.Work) && (s.Tool == machine.TransactionTool || w.Tools.Get(s.Tool) != nil)
-}
-
-// startJob starts work on one record, unless some is under way. It is given a slot, and frees it.
-func (w *Worker) startJob(id string, p *pass, fail func(error)) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.running[id] != nil {
-		<-w.slots
-		return
-	}
-	done := make(chan struct{})
-	w.running[id] = done
-	p.jobs.Add(1)
-	w.Process.Spawn(func() {
-		defer func() {
-			w.mu.Lock()
-			delete(w.running, id)
-			w.mu.Unlock()
-			<-w.slots
-			close(done)
-			p.jobs.Done()
-		}()
-		if err := w.job(id); err != nil && !errors.Is(err, journal.ErrNotFound) {
-			fail(fmt.Errorf("intent %s: %w", id, err))
-		}
-	})
 }
