@@ -40,6 +40,22 @@ type Counter struct {
 	Buckets []Bucket      `wire:"1"` // oldest first
 	Keep    time.Duration `wire:"2"` // the longest span ever asked about
 	Dropped time.Time     `wire:"3"` // the end of the latest bucket forgotten
+
+	// Ahead is stored under a key of its own, since every release that shares the
+	// ledger must be able to read the counter.
+	Ahead Ahead
+}
+
+// Ahead is a sighting of charges that are dated in the future.
+//
+// Say one call is made with the clock a year fast. Its charge would count, with
+// all that joined its bucket, for a year. It cannot just be moved to the present,
+// since the clock that is wrong may be this one. But by either clock it was made
+// before it was seen, so it counts for one span from then.
+type Ahead struct {
+	Seen time.Time `wire:"1"`
+	From time.Time `wire:"2"` // the end of the first such bucket
+	Sum  int64     `wire:"3"` // of that bucket and all after it
 }
 
 // Bucket is the sum of the charges made up to End, and after the bucket before it.
@@ -50,6 +66,7 @@ type Bucket struct {
 
 const (
 	bucketsPerSpan = 60
+	minBuckets     = 64 // kept however old they seem, so that a fast clock cannot empty a counter
 	maxBuckets     = 128
 	forever        = time.Duration(math.MaxInt64)
 )
@@ -68,6 +85,63 @@ func (c Charge) span() time.Duration {
 		return forever
 	}
 	return c.Per
+}
+
+// outruns reports whether b ends further in the future than rounding and ordinary
+// differences between clocks explain.
+func (b Bucket) outruns(c Charge) bool {
+	return c.Per != 0 && b.End.Sub(c.At)-clockTolerance > c.Per
+}
+
+// Sight returns k with Ahead brought up to date for the debits of its name. The
+// result must be stored even if they are refused, or the span would never begin.
+func (k Counter) Sight(name string, change Change) Counter {
+	if change.Forced {
+		return k // a late charge has the time of its claim, and says nothing of the present
+	}
+	for _, c := range distinct(change.Debits) {
+		if c.Name != name {
+			continue
+		}
+		first := slices.IndexFunc(k.Buckets, func(b Bucket) bool { return b.outruns(c) })
+		switch {
+		case first < 0:
+			k.Ahead = Ahead{}
+		case k.Ahead.Seen.IsZero() || k.Buckets[first].End.Before(k.Ahead.From) || k.sumFrom(k.Ahead.From) != k.Ahead.Sum:
+			from := k.Buckets[first].End
+			k.Ahead = Ahead{Seen: c.At, From: from, Sum: k.sumFrom(from)}
+		}
+	}
+	return k
+}
+
+func (k Counter) sumFrom(end time.Time) (sum int64) {
+	for _, b := range k.Buckets {
+		if !b.End.Before(end) {
+			sum = add(sum, b.Amount)
+		}
+	}
+	return sum
+}
+
+// asOf returns the buckets as they count against c, oldest first.
+func (k Counter) asOf(c Charge) []Bucket {
+	if k.Ahead.Seen.IsZero() {
+		return k.Buckets
+	}
+	buckets := slices.Clone(k.Buckets)
+	for i, b := range buckets {
+		if b.outruns(c) {
+			buckets[i].End = k.Ahead.Seen
+		}
+	}
+	slices.SortStableFunc(buckets, func(a, b Bucket) int { return a.End.Compare(b.End) })
+	return buckets
+}
+
+// IdleAt reports whether no charge in k has counted against any limit since t.
+func (k Counter) IdleAt(t time.Time) bool {
+	return k.Keep != forever && (len(k.Buckets) == 0 || t.After(k.Buckets[len(k.Buckets)-1].End.Add(k.Keep)))
 }
 
 // Settle returns the counters, by name, after a change's refunds and debits,
@@ -123,7 +197,7 @@ func (k Counter) check(c Charge) *LimitError {
 		return &LimitError{Name: c.Name}
 	}
 	room := c.Max - c.Amount
-	for _, b := range slices.Backward(k.Buckets) {
+	for _, b := range slices.Backward(k.asOf(c)) {
 		switch {
 		case c.Per != 0 && c.At.After(b.End.Add(c.Per)):
 			return nil
@@ -145,16 +219,23 @@ func (k Counter) bucket(t time.Time) int {
 
 // debit adds c, and forgets the buckets that no limit can still ask about.
 func (k Counter) debit(c Charge) Counter {
-	for k.Keep != forever && len(k.Buckets) > 0 && c.At.After(k.Buckets[0].End.Add(k.Keep)) {
+	if len(k.Buckets) == 0 && c.Per != 0 {
+		// It may replace a counter that was pruned, whose charges are not in it to refund.
+		k.Dropped = c.At.Add(-min(c.Per, clockTolerance))
+	}
+	for k.Keep != forever && len(k.Buckets) > minBuckets && c.At.After(k.Buckets[0].End.Add(k.Keep)) {
 		k.Dropped, k.Buckets = k.Buckets[0].End, k.Buckets[1:]
 	}
 	i := k.bucket(c.At)
 	if i < 0 {
+		i = len(k.Buckets)
+	}
+	if i == len(k.Buckets) || k.Buckets[i].outruns(c) {
 		width := max(1, c.Per/bucketsPerSpan)
 		if c.Per == 0 {
 			width = time.Minute
 		}
-		i, k.Buckets = len(k.Buckets), append(k.Buckets, Bucket{End: c.At.Add(width - 1).Truncate(width)})
+		k.Buckets = slices.Insert(k.Buckets, i, Bucket{End: c.At.Add(width - 1).Truncate(width)})
 	}
 	k.Buckets[i].Amount = add(k.Buckets[i].Amount, c.Amount)
 	if len(k.Buckets) > maxBuckets {
@@ -181,8 +262,14 @@ func (k Counter) merged() []Bucket {
 // refund takes c back. A charge whose bucket has been forgotten is not taken from
 // a newer one, which would make room that nobody gave up.
 func (k Counter) refund(c Charge) Counter {
+	i := k.bucket(c.At)
+	if i < 0 {
+		return k
+	}
+	// A bucket is older than Dropped only if it was made after a fast clock set that.
+	kept := c.At.After(k.Dropped) || k.Buckets[i].End.Before(k.Dropped) && !k.Buckets[i].outruns(c)
 	// A bucket that has overflowed no longer knows its sum, and stays full.
-	if i := k.bucket(c.At); i >= 0 && c.At.After(k.Dropped) && k.Buckets[i].Amount != math.MaxInt64 {
+	if kept && k.Buckets[i].Amount != math.MaxInt64 {
 		k.Buckets[i].Amount = max(0, k.Buckets[i].Amount-c.Amount)
 	}
 	return k

@@ -1,12 +1,14 @@
 package records
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/wire"
@@ -42,6 +44,9 @@ func counterKey(tenant, name string) string {
 	return counterPrefix + string(sum[:idSize])
 }
 
+// aheadKey returns the key of a counter's Ahead, which few counters have.
+func aheadKey(counterKey string) string { return aheadPrefix + counterKey[len(counterPrefix):] }
+
 // Charge debits counters for a call that has no record. It fails as Commit does.
 func (db *DB) Charge(ctx context.Context, tenant string, debits []machine.Charge) error {
 	_, err := db.swap(ctx, tenant, machine.Change{Debits: debits}, nil)
@@ -72,7 +77,7 @@ func (db *DB) swapCharged(swaps []*chargedSwap) {
 			}
 			return
 		}
-		if len(members) == 0 {
+		if len(changes) == 0 {
 			return
 		}
 		version, err := db.store.Swap(ctx, changes...)
@@ -114,6 +119,13 @@ func (db *DB) combine(ctx context.Context, swaps []*chargedSwap, verify bool) ([
 	for _, key := range slices.Sorted(maps.Keys(counters)) {
 		counter := counters[key]
 		changes = append(changes, ledger.Change{Key: key, Value: wire.Marshal(&counter), Expect: stored[key].Version})
+		var ahead []byte
+		if !counter.Ahead.Seen.IsZero() {
+			ahead = wire.Marshal(&counter.Ahead)
+		}
+		if !bytes.Equal(ahead, stored[aheadKey(key)].Value) {
+			changes = append(changes, ledger.Change{Key: aheadKey(key), Value: ahead, Expect: ledger.AnyVersion})
+		}
 	}
 	return changes, members, nil
 }
@@ -123,7 +135,8 @@ func (db *DB) readFor(ctx context.Context, swaps []*chargedSwap, verify bool) (m
 	stored := map[string]ledger.Entry{}
 	for _, s := range swaps {
 		for _, c := range slices.Concat(s.change.Debits, s.change.Refund) {
-			stored[counterKey(s.tenant, c.Name)] = ledger.Entry{}
+			key := counterKey(s.tenant, c.Name)
+			stored[key], stored[aheadKey(key)] = ledger.Entry{}, ledger.Entry{}
 		}
 		for _, c := range s.changes {
 			if verify && c.Expect != ledger.AnyVersion {
@@ -144,16 +157,62 @@ func (s *chargedSwap) settle(counters map[string]machine.Counter, stored map[str
 	for _, c := range slices.Concat(s.change.Debits, s.change.Refund) {
 		key := counterKey(s.tenant, c.Name)
 		counter, ok := counters[key]
-		if value := stored[key].Value; !ok && value != nil {
-			if err := decode("the counter of limit "+c.Name, value, &counter); err != nil {
+		if !ok {
+			var err error
+			if counter, err = decodeCounter(c.Name, stored[key], stored[aheadKey(key)]); err != nil {
 				return fmt.Errorf("%w: %w", ledger.ErrUnavailable, err)
 			}
 		}
-		named[c.Name] = counter
+		if named[c.Name] = counter.Sight(c.Name, s.change); named[c.Name].Ahead != counter.Ahead {
+			counters[key] = named[c.Name]
+		}
 	}
 	named, err := machine.Settle(named, s.change)
 	for name, counter := range named {
 		counters[counterKey(s.tenant, name)] = counter
 	}
 	return err
+}
+
+func decodeCounter(name string, stored, ahead ledger.Entry) (c machine.Counter, err error) {
+	if stored.Value != nil {
+		err = decode("the counter of limit "+name, stored.Value, &c)
+	}
+	if err == nil && ahead.Value != nil {
+		err = decode("the counter of limit "+name, ahead.Value, &c.Ahead)
+	}
+	return c, err
+}
+
+// PruneCounters deletes the counters that have held nothing against any limit
+// since cutoff. A limit with a name for each customer makes them without end.
+func (db *DB) PruneCounters(ctx context.Context, cutoff time.Time) error {
+	r := prefixed(counterPrefix)
+	r.Limit = maintenanceBatch
+	for races := 0; races < MaxRaces; {
+		page, err := db.store.Scan(ctx, r)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		var changes []ledger.Change
+		for _, e := range page {
+			var c machine.Counter
+			if err := decode("a limit's counter", e.Value, &c); err != nil {
+				return err
+			}
+			if c.IdleAt(cutoff) {
+				changes = append(changes, ledger.Change{Key: e.Key, Expect: e.Version}, ledger.Change{Key: aheadKey(e.Key), Expect: ledger.AnyVersion})
+			}
+		}
+		if len(changes) > 0 {
+			if _, err := db.store.Swap(ctx, changes...); errors.Is(err, ledger.ErrConflict) {
+				races++
+				continue
+			} else if err != nil {
+				return err
+			}
+		}
+		r.From = page[len(page)-1].Key + "\x00"
+	}
+	return ledger.ErrConflict
 }

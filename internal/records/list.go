@@ -13,13 +13,14 @@ import (
 	"example.com/execlayer/ledger"
 )
 
-// listBatch is how many records a listing reads at a time.
+// listBatch is the most records that a listing reads at a time.
 const listBatch = 32
 
 // List yields the records that match q, as they are at now.
 func (db *DB) List(ctx context.Context, q ledger.Query, now func() time.Time) iter.Seq2[ledger.Record, error] {
 	return func(yield func(ledger.Record, error) bool) {
 		var ids []string
+		batch := newPace(listBatch)
 		flush := func() bool {
 			rs, err := db.LoadAll(ctx, ids)
 			if err != nil {
@@ -27,6 +28,7 @@ func (db *DB) List(ctx context.Context, q ledger.Query, now func() time.Time) it
 				return false
 			}
 			ids = ids[:0]
+			batch.saw(rs)
 			for _, r := range rs {
 				v := machine.View(r, now())
 				v.KeyRound = earlierRound(&v, q.IdempotencyKey)
@@ -47,7 +49,7 @@ func (db *DB) List(ctx context.Context, q ledger.Query, now func() time.Time) it
 				yield(ledger.Record{}, err)
 				return
 			}
-			if ids = append(ids, id); len(ids) == listBatch && !flush() {
+			if ids = append(ids, id); len(ids) >= batch.size && !flush() {
 				return
 			}
 		}

@@ -16,8 +16,10 @@ const maintenanceBatch = 256
 // Prune deletes the closed records last updated before cutoff that choose picks,
 // with their indexes. It calls pruned after each batch.
 func (db *DB) Prune(ctx context.Context, cutoff time.Time, choose func(*machine.Record) bool, pruned func(n int)) error {
-	r := ledger.Range{From: closedPrefix, To: closedPrefix + timeBytes(cutoff), Limit: maintenanceBatch}
+	r := ledger.Range{From: closedPrefix, To: closedPrefix + timeBytes(cutoff)}
+	batch := newPace(maintenanceBatch)
 	for races := 0; races < MaxRaces; {
+		r.Limit = batch.size
 		page, err := db.store.Scan(ctx, r)
 		if err != nil || len(page) == 0 {
 			return err
@@ -26,6 +28,7 @@ func (db *DB) Prune(ctx context.Context, cutoff time.Time, choose func(*machine.
 		if err != nil {
 			return err
 		}
+		batch.saw(rs)
 		rs = slices.DeleteFunc(rs, func(r machine.Record) bool {
 			return !r.Exists() || isOpen(&r) || !r.Timers().Work.IsZero() || !r.Updated.Before(cutoff) || !choose(&r)
 		})
@@ -82,6 +85,7 @@ func indexKeys(r *machine.Record) []string {
 // Verify checks that every value can be read, that every record is in its
 // indexes, and that every index entry belongs to a record. Others may write meanwhile.
 func (db *DB) Verify(ctx context.Context, checked func(records int)) error {
+	batch := newPace(maintenanceBatch)
 	for r := (ledger.Range{Limit: maintenanceBatch}); ; {
 		page, err := db.store.Scan(ctx, r)
 		if err != nil || len(page) == 0 {
@@ -103,7 +107,7 @@ func (db *DB) Verify(ctx context.Context, checked func(records int)) error {
 				return err
 			}
 		}
-		if err := errors.Join(db.verifyIndexed(ctx, rs), db.verifyOwned(ctx, indexed)); err != nil {
+		if err := errors.Join(db.verifyIndexed(ctx, rs), db.verifyOwned(ctx, indexed, &batch)); err != nil {
 			return err
 		}
 		checked(len(rs))
@@ -123,6 +127,8 @@ func readable(e ledger.Entry) error {
 		return err
 	case counterPrefix:
 		return decode("a limit's counter", e.Value, new(machine.Counter))
+	case aheadPrefix:
+		return decode("a limit's counter", e.Value, new(machine.Ahead))
 	case toolPrefix:
 		return decode("a tool's settings", e.Value, new(Identity))
 	case trailPrefix:
@@ -157,23 +163,29 @@ func (db *DB) verifyIndexed(ctx context.Context, rs []machine.Record) error {
 }
 
 // verifyOwned checks that each of entries, if it is still there, is one that its record must have.
-func (db *DB) verifyOwned(ctx context.Context, entries []ledger.Entry) error {
-	if len(entries) == 0 {
-		return nil
-	}
-	var keys []string
-	for _, e := range entries {
-		keys = append(keys, e.Key, recordKey(idAtEnd(e.Key)))
-	}
-	got, err := db.store.Get(ctx, keys...)
-	for pair := range slices.Chunk(got, 2) {
-		r, err := decodeRecord(pair[1])
+func (db *DB) verifyOwned(ctx context.Context, entries []ledger.Entry, batch *pace) error {
+	for len(entries) > 0 {
+		var keys []string
+		for _, e := range entries[:min(batch.size, len(entries))] {
+			keys = append(keys, e.Key, recordKey(idAtEnd(e.Key)))
+		}
+		got, err := db.store.Get(ctx, keys...)
 		if err != nil {
 			return err
 		}
-		if pair[0].Version != ledger.Absent && !slices.Contains(indexKeys(&r), pair[0].Key) {
-			return fmt.Errorf("%w: an index lists record %s, which is missing or differs; restore a backup", ledger.ErrDamaged, r.ID)
+		var rs []machine.Record
+		for pair := range slices.Chunk(got, 2) {
+			r, err := decodeRecord(pair[1])
+			if err != nil {
+				return err
+			}
+			if pair[0].Version != ledger.Absent && !slices.Contains(indexKeys(&r), pair[0].Key) {
+				return fmt.Errorf("%w: an index lists record %s, which is missing or differs; restore a backup", ledger.ErrDamaged, r.ID)
+			}
+			rs = append(rs, r)
 		}
+		entries = entries[len(rs):]
+		batch.saw(rs)
 	}
-	return err
+	return nil
 }

@@ -26,6 +26,7 @@ type backlog struct {
 	mu        sync.Mutex
 	ends      map[string][]Unsaved // by intent
 	stopTimer func() bool          // set while a flush is scheduled
+	failure   error                // of the last flush
 	hurried   bool                 // that flush is due at once, or the last one failed
 }
 
@@ -60,7 +61,7 @@ func (j *Journal) schedule(hurry bool) {
 		b.mu.Unlock()
 		err := j.flush()
 		b.mu.Lock()
-		b.hurried = err != nil // hurrying a ledger that fails would spin
+		b.failure, b.hurried = err, err != nil // hurrying a ledger that fails would spin
 		b.mu.Unlock()
 		if err != nil {
 			j.proc.Complain("execlayer: cannot write the ledger; trying again", err)
@@ -157,6 +158,15 @@ func (j *Journal) flushTrail() error {
 		j.proc.Log.Error("execlayer: audit events were lost while the ledger could not be written", "events", dropped)
 	}
 	return err
+}
+
+// Failure returns why the last background write failed, or nil if it did not.
+// Every call leaves an audit event to write, and a failed write is tried again
+// until it works, so this follows whether the ledger takes writes.
+func (j *Journal) Failure() error {
+	j.backlog.mu.Lock()
+	defer j.backlog.mu.Unlock()
+	return j.backlog.failure
 }
 
 // Close makes the last flush, once nothing else is running.

@@ -21,6 +21,10 @@ func (d *Desk) Prune(ctx context.Context, before time.Time, progress func(pruned
 		err := d.Journal.DB.Prune(ctx, before, func(r *machine.Record) bool {
 			return journal.Sees(a, r.Actor.Tenant) && !r.Bound
 		}, tally(&n, progress))
+		// A counter does not say whose it is, so only an operator of all tenants prunes them.
+		if err == nil && a.Tenant == "" {
+			err = d.Journal.DB.PruneCounters(ctx, before)
+		}
 		if n > 0 {
 			d.Journal.EmitNow(ledger.Event{Time: d.Process.Now(), Kind: ledger.EventPruned, Tenant: a.Tenant, Actor: a.ID,
 				Detail: fmt.Sprintf("%d intents last updated before %s", n, before.UTC().Format(time.RFC3339))})

@@ -53,7 +53,9 @@ func (d *Desk) Unpause(ctx context.Context, name, note string) error {
 			}
 			return nil, errNotPaused
 		})
-		if err != nil && !errors.Is(err, errNotPaused) {
+		if errors.Is(err, errNotPaused) {
+			return nil
+		} else if err != nil {
 			return err
 		}
 		return d.nudge(ctx, a)
@@ -94,7 +96,7 @@ func (d *Desk) nudge(ctx context.Context, a policy.Actor) error {
 			continue
 		}
 		r, err := d.Journal.LoadFor(ctx, a, s.ID)
-		if err == nil {
+		if err == nil && waitsForAPause(&r) {
 			_, _, err = d.Journal.Apply(ctx, r, machine.Nudged{}, machine.Session{})
 		}
 		if err != nil && !errors.Is(err, journal.ErrNotFound) {
@@ -102,4 +104,20 @@ func (d *Desk) nudge(ctx context.Context, a policy.Actor) error {
 		}
 	}
 	return nil
+}
+
+// waitsForAPause reports whether it may be a pause that r is waiting out. Any
+// other wait must stand, above all one that a service asked for after a lookup.
+func waitsForAPause(r *machine.Record) bool {
+	if r.Tool == machine.TransactionTool {
+		return true // a rollback waits for its undos, and does not say why they wait
+	}
+	for _, e := range slices.Backward(r.History) {
+		if e.Kind == ledger.EventLookupFailed {
+			return false
+		} else if e.Kind == ledger.EventPostponed || e.Kind == ledger.EventNotFound {
+			break
+		}
+	}
+	return r.Reason == machine.ReasonPaused
 }
