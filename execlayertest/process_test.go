@@ -106,7 +106,7 @@ func TestThirtyDaysAreLittleWork(t *testing.T) {
 	for name, c := range map[string]struct {
 		fault      execlayertest.Fault
 		mostWrites int32
-	}{"settled": {nil, 5}, "never settled, and looked up": {execlayertest.DropRequest, 200}} {
+	}{"settled": {nil, 5}, "never settled, and looked up": {execlayertest.DropRequest, 400}} { // about 100 lookups, each with a ticket taken and given up
 		bank := newBank()
 		app, store := start(t, bank, execlayer.Config{}, execlayer.Tool[Refund, int]{Lookup: bank.Lookup})
 		bank.Script(c.fault)

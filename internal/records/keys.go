@@ -26,7 +26,7 @@ const (
 	roundPrefix   = "k" // idempotency key: the id, for rounds after the first
 	counterPrefix = "c" // a hash of tenant and name: a limit's counter
 	toolPrefix    = "t" // name: a tool's identity settings
-	turnPrefix    = "w" // id: the worker that is looking it up
+	ticketPrefix  = "w" // id: the worker that is looking it up
 	aheadPrefix   = "z" // a counter's hash: when its charges from the future were noticed
 	trailPrefix   = "e" // time, writer, sequence: a batch of audit events
 )

@@ -126,7 +126,7 @@ func (v *Drive) prepare(r *machine.Record) (context.Context, secret.Input, machi
 			"error", secret.In(in.Args, v.tool.Terms.SecretArgs).Text(err))
 		return nil, in, machine.Postponed{Reason: "the application cannot resume it yet"}
 	}
-	return ctx, in, v.takeTurn()
+	return ctx, in, v.takeTicket()
 }
 
 // context returns a context that never ends, with the stored actor and request.

@@ -27,7 +27,7 @@ type Drive struct {
 	rec        machine.Record
 	act        machine.Action
 	authorized context.Context // in which the attempt being claimed was authorized
-	turn       *records.Turn   // that the worker took for its lookup
+	ticket     *records.Ticket // that the worker took for its lookup
 	own        *tool.Output    // of its successful attempt
 	cause      error           // of its last failure
 	trouble    error           // why the ledger stopped it

@@ -61,7 +61,7 @@ func (d *Driver) Work(ctx context.Context, t *tool.Tool, r machine.Record) (mach
 	if d.addFirst(v) != nil {
 		return r, nil
 	}
-	defer v.endTurn()
+	defer v.endTicket()
 	v.rec = r
 	v.trouble = v.step(nil)
 	v.loop()

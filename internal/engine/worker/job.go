@@ -45,10 +45,10 @@ func (w *Worker) run(j *job) (machine.Record, error) {
 	return r, nil
 }
 
-// trim deletes old audit events, and the turns of dead processes.
+// trim deletes old audit events, and the tickets of dead processes.
 func (w *Worker) trim(ctx context.Context) error {
 	now := w.Process.Now()
-	return errors.Join(w.Journal.DB.TrimEvents(ctx, now, defaultAuditRetention), w.Journal.DB.TrimTurns(ctx, now))
+	return errors.Join(w.Journal.DB.TrimEvents(ctx, now, defaultAuditRetention), w.Journal.DB.TrimTickets(ctx, now))
 }
 
 // notify delivers r's notice, if one is due and this layer is the one to give

@@ -233,9 +233,9 @@ func TestReplicasShareTheLookups(t *testing.T) {
 		for i := range shares {
 			require.Less(t, shares[i].Load(), int64(250))
 		}
-		turns, err := r.store.Scan(t.Context(), ledger.Range{From: "w", To: "x"})
+		tickets, err := r.store.Scan(t.Context(), ledger.Range{From: "w", To: "x"})
 		require.NoError(t, err)
-		require.Empty(t, turns)
+		require.Empty(t, tickets)
 	})
 }
 

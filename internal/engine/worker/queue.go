@@ -99,11 +99,11 @@ func (p *pool) update(l *lane, change func()) {
 	}
 }
 
-// add queues j. Here and in take, turn is a number that only grows.
-func (p *pool) add(j *job, key laneKey, turn uint64) {
+// add queues j. Here and in take, stamp is a number that only grows.
+func (p *pool) add(j *job, key laneKey, stamp uint64) {
 	l := p.lanes[key]
 	if l == nil {
-		l = &lane{key: key, served: turn}
+		l = &lane{key: key, served: stamp}
 		p.lanes[key] = l
 	}
 	j.pool, j.lane = p, l
@@ -111,14 +111,14 @@ func (p *pool) add(j *job, key laneKey, turn uint64) {
 }
 
 // take gives the first job of l a place.
-func (p *pool) take(l *lane, turn uint64) *job {
+func (p *pool) take(l *lane, stamp uint64) *job {
 	j := l.queued[0]
 	p.update(l, func() {
 		l.queued[0] = nil
-		l.queued, l.running, l.served = l.queued[1:], l.running+1, turn
+		l.queued, l.running, l.served = l.queued[1:], l.running+1, stamp
 	})
 	p.running[l.key.class]++
-	p.served[l.key.class] = turn
+	p.served[l.key.class] = stamp
 	return j
 }
 

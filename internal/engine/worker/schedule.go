@@ -33,7 +33,7 @@ type schedule struct {
 	notices *pool
 	tools   map[string]*pool
 	pools   []*pool // the tools', in a fixed order, so that a simulation repeats
-	turn    uint64
+	stamp   uint64
 
 	working        int // over all tools
 	reading, bytes int // of the reviews
@@ -50,16 +50,16 @@ func newSchedule() schedule {
 	}
 }
 
-func (s *schedule) nextTurn() uint64 {
-	s.turn++
-	return s.turn
+func (s *schedule) nextStamp() uint64 {
+	s.stamp++
+	return s.stamp
 }
 
 func (s *schedule) add(j *job, p *pool, key laneKey) {
 	s.jobs[j.jobKey] = j
 	s.queued[j.origin]++
 	j.pass.pending++
-	p.add(j, key, s.nextTurn())
+	p.add(j, key, s.nextStamp())
 }
 
 func (s *schedule) isWorking(id string) bool {
@@ -175,7 +175,7 @@ func (w *Worker) nextIn(p *pool) *lane {
 
 // start runs the first job of l, or drops it if it is no longer wanted.
 func (w *Worker) start(p *pool, l *lane) {
-	j := p.take(l, w.nextTurn())
+	j := p.take(l, w.nextStamp())
 	if j.pass.ctx.Err() != nil || w.jobs[j.jobKey] != j {
 		w.remove(j)
 		return

@@ -11,7 +11,7 @@
 // reads one record, stores what time has done to it, and learns whose it is,
 // which the index does not say. Only work and notices run the application's tools
 // and Notify. Replicas share the work through the ledger: a send is claimed, a
-// notice is taken, and a lookup has a turn.
+// notice is taken, and a lookup has a ticket.
 package worker
 
 import (
