@@ -47,6 +47,11 @@ type Service struct {
 	// retry that it proves, or as it is if it proves nothing. It speaks for
 	// one send, so to give it an SDK's error, give that SDK a client from [SendOnce].
 	Classify func(*StatusError) error
+	// Accepted, if set, says that this service answers a write with 202 when it
+	// has taken it and will finish it later. Do then returns [retry.Accepted],
+	// with the remote id that this function finds in the response, or "". It gets
+	// as much of the body as a [StatusError] would. Nil means that a 202 is a success.
+	Accepted func(header http.Header, body []byte) (remoteID string)
 }
 
 // StatusError is a response other than 2xx.
@@ -68,7 +73,7 @@ func (e *StatusError) Error() string {
 // Do sends req, which must carry the context that the tool was given. It returns
 // a 2xx response, whose body the caller closes, or an error for the tool to
 // return. For any other response that error holds a [*StatusError], and the wait
-// that Retry-After asks for.
+// that Retry-After asks for. See [Service.Accepted] for a 202.
 //
 // A write is sent at most once: net/http does not resend it, and no redirect is
 // followed. Its error's mark speaks for this request alone, so a tool should
@@ -96,7 +101,9 @@ func (s Service) Do(req *http.Request) (*http.Response, error) {
 	mayMark, over := write || key == "", ctx.Err() != nil
 
 	resp, err := SendOnce(s.Client).Do(req)
-	if err == nil && resp.StatusCode/100 == 2 {
+	// Outside a tool that writes, there is no intent to leave pending.
+	accepted := err == nil && resp.StatusCode == http.StatusAccepted && s.Accepted != nil && write && key != ""
+	if err == nil && resp.StatusCode/100 == 2 && !accepted {
 		resp.Body = body{resp.Body, cancel}
 		return resp, nil
 	}
@@ -109,7 +116,11 @@ func (s Service) Do(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	failure := readFailure(resp, cancel)
+	text := readStart(resp, cancel)
+	if accepted {
+		return nil, retry.After(retry.Accepted(s.Accepted(resp.Header, text)), retryAfter(resp.Header))
+	}
+	failure := &StatusError{StatusCode: resp.StatusCode, Header: resp.Header, Body: text}
 	err = failure
 	if mayMark && s.Classify != nil && failure.StatusCode >= 400 && seen.atMostOnce() {
 		if marked := s.Classify(failure); marked != nil {
@@ -143,11 +154,12 @@ func (s Service) setKey(req *http.Request, key string) error {
 	return nil
 }
 
-func readFailure(resp *http.Response, cancel context.CancelCauseFunc) *StatusError {
+// readStart returns the start of a body that may never end, and closes it.
+func readStart(resp *http.Response, cancel context.CancelCauseFunc) []byte {
 	defer resp.Body.Close()
 	defer time.AfterFunc(errorBodyWait, func() { cancel(nil) }).Stop()
 	text, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody)) // the status stands without it
-	return &StatusError{StatusCode: resp.StatusCode, Header: resp.Header, Body: text}
+	return text
 }
 
 var secondsPattern = regexp.MustCompile(`^\d+(\.\d+)?$`)

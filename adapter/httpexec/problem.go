@@ -46,6 +46,10 @@ func (p *protected) explain(w http.ResponseWriter, reply execlayer.Reply, origin
 	case execlayer.Failed:
 		e.Status, wait = http.StatusServiceUnavailable, max(wait, 1)
 		e.Detail = "The request with this Idempotency-Key had no effect. Repeat it, with the same key, to try again."
+	case execlayer.Undone:
+		// Not a 5xx, which clients repeat by themselves: someone must choose to do it again.
+		e.Status = http.StatusGone
+		e.Detail = "The request with this Idempotency-Key took effect, and was then reversed. Sending it again is a new attempt."
 	case execlayer.Unavailable:
 		e.Status = http.StatusServiceUnavailable
 	case execlayer.Limited:

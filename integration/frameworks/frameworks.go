@@ -1,6 +1,10 @@
 // Package frameworks holds a recipe for each of openai-go, anthropic-sdk-go and
 // Eino, to be copied into an application. Its tests run them with the real SDKs
 // against a scripted model.
+//
+// Wrap each write that has no business key with ConfirmRepeats. A recipe returns
+// an error when the model's API fails, though a tool may have run by then, and the
+// user's "try again" must not run it twice.
 package frameworks
 
 import (

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 	anthropicoption "github.com/anthropics/anthropic-sdk-go/v2/option"
@@ -122,7 +123,7 @@ func TestAnEmailThatTimesOutAndIsRewordedIsSentOnce(t *testing.T) {
 	withEachSDK(t, func(t *testing.T, run run) {
 		mail, model := run(func(s *service) tool {
 			s.Script(execlayertest.Hang)
-			return tool{}
+			return tool{ConfirmRepeats: 10 * time.Minute}
 		}, toolCall{"act", `{"order":7,"text":"It has shipped."}`}, toolCall{"act", `{"order":7,"text":"It is on its way!"}`})
 		require.Equal(t, []execlayer.Status{execlayer.Unknown, execlayer.Held}, model.statuses())
 		require.Contains(t, model.replies[0].Message, "Do not say that it failed")
@@ -150,7 +151,7 @@ func TestARefundThatTimesOutAndIsRewordedGetsItsResult(t *testing.T) {
 func TestArgumentsReachTheLayerAsTheModelWroteThem(t *testing.T) {
 	t.Parallel()
 	withEachSDK(t, func(t *testing.T, run run) {
-		bank, model := run(func(*service) tool { return tool{} },
+		bank, model := run(func(*service) tool { return tool{ConfirmRepeats: 10 * time.Minute} },
 			toolCall{"invented", `{}`}, toolCall{"act", `{"order":1,"order":2,"text":""}`}, toolCall{"act", `{"order":9007199254740993,"text":""}`})
 		require.Equal(t, []execlayer.Status{execlayer.Invalid, execlayer.Invalid, execlayer.Succeeded}, model.statuses())
 		require.Contains(t, string(model.tools[0].Parameters), "9007199254740993")

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"testing"
 
@@ -21,6 +22,12 @@ type toolCall struct{ name, arguments string }
 
 // truncated, as a call's arguments, makes the turn end at the limit on tokens before it has any.
 const truncated = "truncated"
+
+// outage, as a call's arguments, makes the API fail in place of that turn.
+const outage = "outage"
+
+// receipt, in a call's arguments, stands for the receipt in the last reply.
+const receipt = "RECEIPT"
 
 // offered is a tool as the provider got it.
 type offered struct {
@@ -65,7 +72,13 @@ func (m *scriptedModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	anthropic, done := r.URL.Path == "/v1/messages", m.turn == len(m.script)
+	if !done && m.turn > 0 {
+		m.script[m.turn].arguments = strings.ReplaceAll(m.script[m.turn].arguments, receipt, m.replies[m.turn-1].Receipt)
+	}
 	switch {
+	case !done && m.script[m.turn].arguments == outage:
+		w.Header().Set("X-Should-Retry", "false")
+		http.Error(w, `{"error":{"message":"overloaded"}}`, http.StatusInternalServerError)
 	case done && anthropic:
 		fmt.Fprintf(w, `{"type":"message","role":"assistant","stop_reason":"end_turn","content":[{"type":"text","text":%q}]}`, lastWords)
 	case done:
