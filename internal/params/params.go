@@ -136,7 +136,9 @@ func (s *Spec) check(raw []byte) (canon.Value, *checker) {
 		c := &checker{spec: s, budget: budget, path: make([]canon.Step, 0, 4), mayRepair: pass < maxPasses}
 		v, ok := c.read(raw)
 		if ok {
-			receipt = cmp.Or(receipt, takeReceipt(&v))
+			if !s.lenient { // what a Lenient reads is still on its way to the layer
+				receipt = cmp.Or(receipt, takeReceipt(&v))
+			}
 			c.receipt = receipt
 			c.fit(&v, s.root, c.expand(nil, s.given))
 			c.validateGiven(&v)

@@ -121,6 +121,18 @@ func TestKeyFieldsAndLimitsApplyToWhatAStringHeld(t *testing.T) {
 	require.Contains(t, refusal(t, s, `{"next":"`+deep+`"}`), "limit of 64 levels")
 }
 
+func TestAReceiptSurvivesRepair(t *testing.T) {
+	t.Parallel()
+	const sent = `{"unit":"eur","speed":"","notify":"true","execlayer_separate_from":"4be1"}`
+	for way, s := range eachWay(t) {
+		args, err := s.Parse([]byte(sent))
+		require.NoError(t, err)
+		require.Equal(t, "4be1", args.Receipt, way)
+		require.JSONEq(t, `{"unit":"eur","notify":true}`, string(args.JSON), way)
+		require.Contains(t, string(params.NewLenient(s.Schema()).Read([]byte(sent))), `"notify":true,"execlayer_separate_from":"4be1"`)
+	}
+}
+
 func TestNullableAllowsNull(t *testing.T) {
 	t.Parallel()
 	const schema = `{"required":["a/b c","unit","ref"],"$defs":{"n":{"type":"integer"}},"properties":{
