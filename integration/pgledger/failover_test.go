@@ -106,7 +106,8 @@ func TestNothingIsSentOnACommitThatTheStandbyLacks(t *testing.T) {
 				t.Cleanup(pool.Close)
 				s, err := pgledger.New(t.Context(), pool, pgledger.Timeout(4*time.Second))
 				require.NoError(t, err)
-				layer, err := execlayer.New(s, execlayer.Config{NoWorker: true, Lease: time.Second, Logger: slog.New(slog.DiscardHandler)})
+				const lease = 6 * time.Second // outlasts the timeouts: a claim that lapsed would send nothing anyway
+				layer, err := execlayer.New(s, execlayer.Config{NoWorker: true, Lease: lease, Logger: slog.New(slog.DiscardHandler)})
 				require.NoError(t, err)
 				t.Cleanup(func() { _ = layer.Close() }) // on the lost primary, it cannot store what it holds
 				refund := execlayer.MustWrap(layer, execlayer.Tool[order, int64]{
