@@ -13,10 +13,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"example.com/execlayer"
+	"example.com/execlayer/execlayertest"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/records"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/pgledger"
+	"example.com/execlayer/retry"
 )
 
 func newLayer(t testing.TB, s ledger.Store, cfg execlayer.Config) *execlayer.Layer {
@@ -90,6 +92,37 @@ func TestTheViewShowsEachIntentWithItsSecretsMasked(t *testing.T) {
 	require.NoError(t, err)
 	for column, want := range map[string]time.Time{"created": record.Created, "updated": record.Updated} {
 		require.WithinDuration(t, want, scalar[time.Time](t, conn, "SELECT "+column+" FROM execlayer.intents WHERE id = $1", reply.IntentID), time.Microsecond)
+	}
+}
+
+func TestTheViewFindsAcceptedAndDoubledIntentsByRemoteID(t *testing.T) {
+	t.Parallel()
+	db, clock := server.Database(t), execlayertest.NewClock()
+	layer := newLayer(t, open(t, db), execlayer.Config{Clock: clock, NoWorker: true})
+	self := func(id string) string { return id }
+	payout := execlayer.MustWrap(layer, execlayer.Tool[order, string]{
+		Name: "payout", KeyFields: []string{"order_id"}, RemoteID: self,
+		Run: func(context.Context, order) (string, error) { return "", retry.Accepted("po_1") },
+	})
+	refund := execlayer.MustWrap(layer, execlayer.Tool[order, string]{
+		Name: "refund", KeyFields: []string{"order_id"}, RemoteID: self,
+		LookupLag: time.Minute, Recheck: time.Hour,
+		Run:       func(context.Context, order) (string, error) { return "re_1", nil },
+		LookupAll: func(context.Context, order) ([]string, error) { return []string{"re_1", "re_2", "a,\x1e\x1fb"}, nil },
+	})
+	_, err := payout(t.Context(), order{ID: 1})
+	require.Equal(t, execlayer.Pending, execlayer.StatusOf(err))
+	_, err = refund(t.Context(), order{ID: 1})
+	require.NoError(t, err)
+	clock.Advance(10 * time.Minute)
+	require.NoError(t, layer.RunDue(t.Context()))
+
+	conn := connect(t, db)
+	const doubled = "refund succeeded doubled re_1 re_1|re_2|a,\uFFFD\uFFFDb"
+	for id, want := range map[string][]string{"po_1": {"payout accepted po_1 po_1"}, "re_1": {doubled}, "re_2": {doubled}, "re_": {}} {
+		require.Equal(t, want, scalar[[]string](t, conn, `SELECT ARRAY (
+			SELECT concat_ws(' ', tool, state, flag, remote_id, array_to_string(remote_ids, '|'))
+			FROM execlayer.intents WHERE $1 = ANY (remote_ids))`, id), id)
 	}
 }
 

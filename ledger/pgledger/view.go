@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -45,7 +46,24 @@ func summarize(c ledger.Change) []byte {
 		}
 		b = append(b, separator)
 	}
-	return append(append(append(b, args...), separator), output...)
+	b = append(append(append(b, args...), separator), output...)
+	return appendRemoteIDs(b, &r)
+}
+
+// appendRemoteIDs adds the column remote_ids, unless the view can take it from remote_id.
+func appendRemoteIDs(b []byte, r *ledger.Record) []byte {
+	if len(r.RemoteIDs) == 0 {
+		return b
+	}
+	ids := r.RemoteIDs
+	if r.RemoteID != "" && !slices.Contains(ids, r.RemoteID) {
+		ids = append([]string{r.RemoteID}, ids...)
+	}
+	before := byte(separator)
+	for _, id := range ids {
+		b, before = appendText(append(b, before), id), listSeparator
+	}
+	return b
 }
 
 func appendText(b []byte, s string) []byte {
