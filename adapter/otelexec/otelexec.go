@@ -1,6 +1,6 @@
 // Package otelexec reports a layer's calls to OpenTelemetry: an execute_tool
 // span for each, by the GenAI semantic conventions, and metrics of calls,
-// attempts, duplicates and open unknowns.
+// attempts, duplicates and what is waiting in the ledger.
 //
 // Arguments, outputs, messages and actors are not recorded.
 package otelexec
@@ -39,6 +39,7 @@ const (
 	keyError        = attribute.Key("error.type")
 
 	keyStatus    = attribute.Key("execlayer.status")
+	keyFlag      = attribute.Key("execlayer.flag")
 	keyIntent    = attribute.Key("execlayer.intent.id")
 	keyReplayed  = attribute.Key("execlayer.replayed")
 	keyRequested = attribute.Key("execlayer.tool.requested")
@@ -62,8 +63,7 @@ type Telemetry struct {
 
 	duration                    metric.Float64Histogram
 	calls, attempts, duplicates metric.Int64Counter
-	unknowns                    metric.Int64ObservableGauge
-	oldest                      metric.Float64ObservableGauge
+	gauges                      gauges
 	registration                metric.Registration
 
 	mu    sync.Mutex
@@ -81,7 +81,7 @@ func New(opts Options) (*Telemetry, error) {
 	}
 	t := &Telemetry{arguments: opts.Arguments, tracer: opts.TracerProvider.Tracer(scope), now: time.Now, tools: map[string]bool{}}
 	m := opts.MeterProvider.Meter(scope)
-	var errs [6]error
+	var errs [4]error
 	t.duration, errs[0] = m.Float64Histogram("gen_ai.execute_tool.duration", metric.WithUnit("s"),
 		metric.WithDescription("How long a call kept its caller waiting."),
 		metric.WithExplicitBucketBoundaries(0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92))
@@ -91,13 +91,9 @@ func New(opts Options) (*Telemetry, error) {
 		metric.WithDescription("Attempts at writes, the worker's too."))
 	t.duplicates, errs[3] = m.Int64Counter("execlayer.duplicates.prevented", metric.WithUnit("{call}"),
 		metric.WithDescription("Calls that sent nothing because of an earlier intent."))
-	t.unknowns, errs[4] = m.Int64ObservableGauge("execlayer.unknowns.open", metric.WithUnit("{intent}"),
-		metric.WithDescription("Intents in the ledger whose outcome is unknown."))
-	t.oldest, errs[5] = m.Float64ObservableGauge("execlayer.unknowns.oldest_age", metric.WithUnit("s"),
-		metric.WithDescription("How long the oldest open unknown has been in doubt."))
-	err := errors.Join(errs[:]...)
-	if err == nil {
-		t.registration, err = m.RegisterCallback(t.observeUnknowns, t.unknowns, t.oldest)
+	observed, err := t.gauges.create(m)
+	if err = errors.Join(err, errors.Join(errs[:]...)); err == nil {
+		t.registration, err = m.RegisterCallback(t.observe, observed...)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("otelexec: cannot create the instruments: %w", err)
@@ -124,7 +120,7 @@ func (t *Telemetry) Configure(cfg execlayer.Config) execlayer.Config {
 	return cfg
 }
 
-// Observe gives t the layer to ask for open unknowns and for its tools' names.
+// Observe gives t the layer to ask for its gauges and its tools' names.
 // Until then there are no gauges, and every call's tool is reported as _OTHER.
 // Tools may be wrapped before or after.
 func (t *Telemetry) Observe(l *execlayer.Layer) {

@@ -34,6 +34,7 @@ type args struct {
 
 type rig struct {
 	t         *testing.T
+	store     breakable
 	clock     *execlayertest.Clock
 	bank      *execlayertest.Service[args, string]
 	layer     *execlayer.Layer
@@ -51,8 +52,8 @@ func newRig(t *testing.T, opts otelexec.Options, cfg execlayer.Config) *rig {
 	var err error
 	r.telemetry, err = otelexec.New(opts)
 	require.NoError(t, err)
-	cfg.Clock, cfg.NoWorker = r.clock, true
-	r.layer, err = execlayer.New(memledger.New(), r.telemetry.Configure(cfg))
+	cfg.Clock, cfg.NoWorker, r.store.Store = r.clock, true, memledger.New()
+	r.layer, err = execlayer.New(&r.store, r.telemetry.Configure(cfg))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, errors.Join(r.layer.Close(), r.telemetry.Close())) })
 	r.telemetry.Observe(r.layer)
