@@ -37,3 +37,9 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "A call of {{ $labels.gen_ai_tool_name }} has awaited approval for over 4 hours."
+
+      - alert: ExeclayerLookupMissesEffects
+        expr: sum by (job, gen_ai_tool_name) (increase(execlayer_rechecks_missed_total[1h])) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: "The lookup of {{ $labels.gen_ai_tool_name }} did not find a known success, so its 'not found' cannot be trusted."

@@ -22,13 +22,14 @@ const readTimeout = 5 * time.Second
 
 // flags are those that are reported even at zero.
 var flags = []ledger.Flag{
-	ledger.FlagUnknown, ledger.FlagOverdue, ledger.FlagClock, ledger.FlagContradicted, ledger.FlagLeftOpen, ledger.FlagNotUndone,
+	ledger.FlagUnknown, ledger.FlagOverdue, ledger.FlagClock, ledger.FlagContradicted,
+	ledger.FlagDoubled, ledger.FlagLeftOpen, ledger.FlagNotUndone,
 }
 
 // gauges are read from the ledger, so they cover every process and tenant.
 type gauges struct {
-	up, flagged              metric.Int64ObservableGauge
-	unknowns, approvals, due queueGauges
+	up, flagged                        metric.Int64ObservableGauge
+	unknowns, accepted, approvals, due queueGauges
 
 	mu   sync.Mutex
 	last map[string]*census // by tool, as of the last read that worked
@@ -42,8 +43,8 @@ type queueGauges struct {
 
 // census is one tool's open records.
 type census struct {
-	unknowns, approvals, due queue
-	flagged                  map[ledger.Flag]int64
+	unknowns, accepted, approvals, due queue
+	flagged                            map[ledger.Flag]int64
 }
 
 type queue struct {
@@ -75,6 +76,7 @@ func (g *gauges) create(m metric.Meter) ([]metric.Observable, error) {
 	g.up = count("execlayer.ledger.up", "", "1 if this process can read and write its ledger, and otherwise 0.")
 	g.flagged = count("execlayer.flagged", "{intent}", "Intents in the ledger that are flagged for a person.")
 	g.unknowns = waiting("execlayer.unknowns", "open", "whose outcome is unknown")
+	g.accepted = waiting("execlayer.accepted", "open", "that a service has accepted and not finished")
 	g.approvals = waiting("execlayer.approvals", "waiting", "that await approval")
 	g.due = waiting("execlayer.work", "due", "that are due for a worker")
 	return all, errors.Join(errs...)
@@ -115,6 +117,7 @@ func (t *Telemetry) observe(ctx context.Context, o metric.Observer) error {
 	for name, c := range g.last {
 		tool := metric.WithAttributes(keyTool.String(name))
 		g.unknowns.observe(o, c.unknowns, now, tool)
+		g.accepted.observe(o, c.accepted, now, tool)
 		g.approvals.observe(o, c.approvals, now, tool)
 		g.due.observe(o, c.due, now, tool)
 		for flag, n := range c.flagged {
@@ -164,11 +167,15 @@ func takeCensus(ctx context.Context, l *execlayer.Layer) (map[string]*census, er
 			of(r.Tool).approvals.add(since(r, ledger.EventApprovalRequested))
 		}
 	}
-	for r, err := range l.List(ctx, ledger.Query{States: []ledger.State{ledger.Unknown}}) {
+	for r, err := range l.List(ctx, ledger.Query{States: []ledger.State{ledger.Unknown, ledger.Accepted}}) {
 		if err != nil {
 			return nil, err
 		}
-		of(r.Tool).unknowns.add(since(r, ledger.EventInDoubt, ledger.EventLapsed, ledger.EventLookupFailed, ledger.EventNotFound))
+		if r.State == ledger.Accepted {
+			of(r.Tool).accepted.add(since(r, ledger.EventAccepted))
+		} else {
+			of(r.Tool).unknowns.add(since(r, ledger.EventInDoubt, ledger.EventLapsed, ledger.EventLookupFailed, ledger.EventNotFound))
+		}
 	}
 	return byTool, nil
 }

@@ -13,6 +13,7 @@ import (
 	"example.com/execlayer/execlayertest"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
+	"example.com/execlayer/retry"
 )
 
 // breakable is a ledger that can be made unreadable.
@@ -76,4 +77,33 @@ func TestGaugesOutlastTheLedger(t *testing.T) {
 
 	r.store.down.Store(false)
 	require.Equal(t, map[string]float64{"": 1}, r.points("execlayer.ledger.up"))
+}
+
+func TestAcceptedJobsDoublesAndMissedRechecksAreReported(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, otelexec.Options{}, execlayer.Config{})
+	found := map[int][]string{1: {"a", "b"}}
+	execlayer.MustWrap(r.layer, execlayer.Tool[args, string]{
+		Name: "payout", KeyFields: []string{"order"}, Recheck: time.Hour,
+		Run: func(_ context.Context, in args) (string, error) {
+			if in.Order == 3 {
+				return "", retry.Accepted("job")
+			}
+			return "a", nil
+		},
+		LookupAll: func(_ context.Context, in args) ([]string, error) { return found[in.Order], nil },
+	})
+	for _, order := range []string{"1", "2", "3"} {
+		r.layer.Call(t.Context(), "payout", []byte(`{"order":`+order+`}`))
+	}
+	require.Equal(t, map[string]float64{"payout": 0}, r.points("execlayer.rechecks.missed"))
+	r.clock.Advance(time.Hour)
+	require.NoError(t, r.layer.RunDue(t.Context()))
+
+	require.Equal(t, map[string]float64{"payout": 1}, r.points("execlayer.rechecks.missed"))
+	require.Subset(t, r.points("execlayer.events"), map[string]float64{"accepted payout": 1, "doubled payout": 1, "recheck_missed payout": 1})
+	require.Subset(t, r.points("execlayer.flagged"), map[string]float64{"doubled payout": 1, "doubled refund": 0})
+	require.Equal(t, map[string]float64{"payout": 1, "refund": 0}, r.points("execlayer.accepted.open"))
+	require.Equal(t, map[string]float64{"payout": 3600, "refund": 0}, r.points("execlayer.accepted.oldest_age"))
+	require.Equal(t, map[string]float64{"payout": 0, "refund": 0}, r.points("execlayer.unknowns.open"))
 }

@@ -39,6 +39,7 @@ const (
 	keyError        = attribute.Key("error.type")
 
 	keyStatus    = attribute.Key("execlayer.status")
+	keyEvent     = attribute.Key("execlayer.event")
 	keyFlag      = attribute.Key("execlayer.flag")
 	keyIntent    = attribute.Key("execlayer.intent.id")
 	keyReplayed  = attribute.Key("execlayer.replayed")
@@ -63,6 +64,7 @@ type Telemetry struct {
 
 	duration                    metric.Float64Histogram
 	calls, attempts, duplicates metric.Int64Counter
+	events, missed              metric.Int64Counter
 	gauges                      gauges
 	registration                metric.Registration
 
@@ -81,7 +83,7 @@ func New(opts Options) (*Telemetry, error) {
 	}
 	t := &Telemetry{arguments: opts.Arguments, tracer: opts.TracerProvider.Tracer(scope), now: time.Now, tools: map[string]bool{}}
 	m := opts.MeterProvider.Meter(scope)
-	var errs [4]error
+	var errs [6]error
 	t.duration, errs[0] = m.Float64Histogram("gen_ai.execute_tool.duration", metric.WithUnit("s"),
 		metric.WithDescription("How long a call kept its caller waiting."),
 		metric.WithExplicitBucketBoundaries(0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92))
@@ -91,6 +93,10 @@ func New(opts Options) (*Telemetry, error) {
 		metric.WithDescription("Attempts at writes, the worker's too."))
 	t.duplicates, errs[3] = m.Int64Counter("execlayer.duplicates.prevented", metric.WithUnit("{call}"),
 		metric.WithDescription("Calls that sent nothing because of an earlier intent."))
+	t.events, errs[4] = m.Int64Counter("execlayer.events", metric.WithUnit("{event}"),
+		metric.WithDescription("Changes that this process made to intents, by kind."))
+	t.missed, errs[5] = m.Int64Counter("execlayer.rechecks.missed", metric.WithUnit("{recheck}"),
+		metric.WithDescription("Rechecks that found nothing for a known success."))
 	observed, err := t.gauges.create(m)
 	if err = errors.Join(err, errors.Join(errs[:]...)); err == nil {
 		t.registration, err = m.RegisterCallback(t.observe, observed...)
@@ -110,14 +116,29 @@ func (t *Telemetry) Configure(cfg execlayer.Config) execlayer.Config {
 	cfg.Middleware = slices.Concat([]execlayer.Middleware{t.middleware}, cfg.Middleware)
 	next := cfg.OnEvent
 	cfg.OnEvent = func(e ledger.Event) {
-		if e.Kind == ledger.EventSent {
-			t.attempts.Add(context.Background(), 1, metric.WithAttributes(keyTool.String(e.Tool)))
-		}
+		t.count(e)
 		if next != nil {
 			next(e)
 		}
 	}
 	return cfg
+}
+
+// count counts an event of an intent. Other events may name a tool that someone made up.
+func (t *Telemetry) count(e ledger.Event) {
+	if e.IntentID == "" || e.Kind == ledger.EventCalled {
+		return
+	}
+	ctx, tool := context.Background(), keyTool.String(e.Tool)
+	t.events.Add(ctx, 1, metric.WithAttributes(tool, keyEvent.String(string(e.Kind))))
+	switch e.Kind {
+	case ledger.EventSent:
+		t.attempts.Add(ctx, 1, metric.WithAttributes(tool))
+		t.missed.Add(ctx, 0, metric.WithAttributes(tool)) // a series that began at 1 would show no increase
+	case ledger.EventRecheckMissed:
+		t.missed.Add(ctx, 1, metric.WithAttributes(tool))
+	default:
+	}
 }
 
 // Observe gives t the layer to ask for its gauges and its tools' names.

@@ -74,13 +74,24 @@ func TestEachAlertFiresWhenItShould(t *testing.T) {
 	clock.Advance(4 * time.Hour)
 	expect("ExeclayerNeedsAPerson", "ExeclayerApprovalIsWaiting")
 
+	mail := execlayer.MustWrap(layer, execlayer.Tool[order, string]{
+		Name: "mail", KeyFields: []string{"n"}, Run: bank.Run, Recheck: time.Minute,
+		Lookup: func(context.Context, order) (string, bool, error) { return "", false, nil },
+	})
+	_, err = mail(t.Context(), order{1})
+	require.NoError(t, err)
+	clock.Advance(time.Minute)
+	require.NoError(t, layer.RunDue(t.Context()))
+	expect("ExeclayerNeedsAPerson", "ExeclayerApprovalIsWaiting", "ExeclayerLookupMissesEffects")
+
 	require.NoError(t, store.Close())
-	expect("ExeclayerNeedsAPerson", "ExeclayerApprovalIsWaiting", "ExeclayerLedgerDown")
+	expect("ExeclayerNeedsAPerson", "ExeclayerApprovalIsWaiting", "ExeclayerLookupMissesEffects", "ExeclayerLedgerDown")
 	_ = layer.Close() // its ledger has gone
-	expect("ExeclayerNotReporting")
+	expect("ExeclayerNotReporting", "ExeclayerLookupMissesEffects")
 }
 
-// requireFiring requires that exactly these alerts fire after ten minutes of scrapes that all read the same.
+// requireFiring requires that exactly these alerts fire after ten minutes of scrapes
+// that all read the same, but for counters, which begin at zero.
 func requireFiring(t *testing.T, scrape string, alerts []string) {
 	t.Helper()
 	rules, err := filepath.Abs("../../adapter/otelexec/alerts.yml")
@@ -91,7 +102,11 @@ func requireFiring(t *testing.T, scrape string, alerts []string) {
 			i := strings.LastIndex(line, " ")
 			name, err := json.Marshal(line[:i])
 			require.NoError(t, err)
-			series = append(series, fmt.Sprintf(`{series: %s, values: "%s+0x10"}`, name, strings.TrimSpace(line[i:])))
+			values := strings.TrimSpace(line[i:]) + "+0x10"
+			if strings.Contains(line, "_total{") {
+				values = "0 " + values
+			}
+			series = append(series, fmt.Sprintf(`{series: %s, values: %q}`, name, values))
 		}
 	}
 	for _, name := range alerts {

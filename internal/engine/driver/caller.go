@@ -26,7 +26,6 @@ func (v *Drive) Commit(updates ...records.Update) error {
 	err := v.driver.Journal.DB.Commit(v.ctx, updates...)
 	if err == nil {
 		v.session.Caller.Round, v.authorized = v.rec.Round, v.asStored(v.ctx, &v.rec)
-		v.driver.Journal.Announce(&v.rec)
 		return nil
 	}
 	v.driver.remove(v)
@@ -76,6 +75,9 @@ func (v *Drive) won(c *machine.Caller) bool {
 // Await runs a registered drive, and returns its caller's result as soon as
 // there is one or the caller leaves.
 func (v *Drive) Await() *reply.Result {
+	if v.began {
+		v.driver.Journal.Announce(&v.rec) // not in Commit, whose caller may hold a lock
+	}
 	if v.act.Do == machine.Rest || v.ctx.Done() == nil {
 		v.loop() // nothing can make this caller leave early, so it needs no goroutine
 		return v.result()

@@ -26,7 +26,7 @@ type backlog struct {
 	mu        sync.Mutex
 	ends      map[string][]Unsaved // by intent
 	stopTimer func() bool          // set while a flush is scheduled
-	failure   error                // of the last flush
+	failure   error                // of the last write of the trail
 	hurried   bool                 // that flush is due at once, or the last one failed
 }
 
@@ -61,7 +61,7 @@ func (j *Journal) schedule(hurry bool) {
 		b.mu.Unlock()
 		err := j.flush()
 		b.mu.Lock()
-		b.failure, b.hurried = err, err != nil // hurrying a ledger that fails would spin
+		b.hurried = err != nil // hurrying a ledger that fails would spin
 		b.mu.Unlock()
 		if err != nil {
 			j.proc.Complain("execlayer: cannot write the ledger; trying again", err)
@@ -154,15 +154,18 @@ func (j *Journal) flush() error { return errors.Join(j.SaveAll(), j.flushTrail()
 
 func (j *Journal) flushTrail() error {
 	dropped, err := j.backlog.trail.Flush(context.Background())
+	j.backlog.mu.Lock()
+	j.backlog.failure = err
+	j.backlog.mu.Unlock()
 	if dropped > 0 {
 		j.proc.Log.Error("execlayer: audit events were lost while the ledger could not be written", "events", dropped)
 	}
 	return err
 }
 
-// Failure returns why the last background write failed, or nil if it did not.
-// Every call leaves an audit event to write, and a failed write is tried again
-// until it works, so this follows whether the ledger takes writes.
+// Failure returns why the last write of the audit trail failed, or nil if it did
+// not. Every call leaves an event to write, and a failed write is tried again until
+// it works. So this follows whether the ledger takes writes, whatever ails any one record.
 func (j *Journal) Failure() error {
 	j.backlog.mu.Lock()
 	defer j.backlog.mu.Unlock()

@@ -5,6 +5,7 @@ package scope
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -84,6 +85,8 @@ type Nest interface {
 type Transaction interface {
 	// ID is the ID of the transaction's record.
 	ID() string
+	// Lock and Unlock go round the write that begins a step.
+	sync.Locker
 	// Saw takes the reply to a call made in the transaction, and that call's secrets.
 	Saw(*reply.Result, secret.Values)
 }

@@ -20,6 +20,12 @@ func Record(c *Call) Verdict {
 	if c.decision.Level == policy.Suggest {
 		return answer(reply.Suggestion(c.name, c.shownArgs()))
 	}
+	if txn := c.scope.Txn; txn != nil {
+		// Every step's write changes the transaction's record. Parallel steps would all
+		// race for it, and all but one would lose and start again, time after time.
+		txn.Lock()
+		defer txn.Unlock()
+	}
 	if v := c.left(); v != goOn {
 		return v
 	}

@@ -17,6 +17,7 @@ import (
 	"example.com/execlayer/internal/engine/reply"
 	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/engine/tool"
+	"example.com/execlayer/internal/latch"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/secret"
 	"example.com/execlayer/ledger"
@@ -104,7 +105,7 @@ func (c *Coordinator) open(ctx context.Context, s scope.Scope, name string) (mac
 // runSteps runs steps and stores the decision, or says what keeps the transaction
 // open. While a step is in doubt, a commit could lack it and a rollback could miss it.
 func (c *Coordinator) runSteps(ctx context.Context, s scope.Scope, id string, caller *machine.Caller, steps func(context.Context) error) (txn machine.Record, open *reply.Result, cause error) {
-	run := &run{id: id, open: map[string]reply.Reply{}}
+	run := &run{Latch: latch.New(), id: id, open: map[string]reply.Reply{}}
 	inside := s.Inside(c.Process)
 	inside.Txn, inside.Outer, inside.OnReply = run, "", s.OnReply
 	cause = steps(inside.Into(ctx))
@@ -136,6 +137,8 @@ func (c *Coordinator) runSteps(ctx context.Context, s scope.Scope, id string, ca
 
 // run is one run of a transaction's steps.
 type run struct {
+	latch.Latch // held while a step is added to the record
+
 	id    string
 	mu    sync.Mutex
 	open  map[string]reply.Reply // the calls whose latest status is Open, by intent

@@ -45,10 +45,11 @@ func (w *Worker) run(j *job) (machine.Record, error) {
 	return r, nil
 }
 
-// trim deletes old audit events, and the tickets of dead processes.
+// trim deletes old audit events and hints, and the tickets of dead processes.
 func (w *Worker) trim(ctx context.Context) error {
 	now := w.Process.Now()
-	return errors.Join(w.Journal.DB.TrimEvents(ctx, now, defaultAuditRetention), w.Journal.DB.TrimTickets(ctx, now))
+	db := w.Journal.DB
+	return errors.Join(db.TrimEvents(ctx, now, defaultAuditRetention), db.TrimHints(ctx, now), db.TrimTickets(ctx, now))
 }
 
 // notify delivers r's notice, if one is due and this layer is the one to give

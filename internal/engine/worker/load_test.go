@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -287,4 +288,28 @@ func BenchmarkApprovedBehindABacklog(b *testing.B) {
 		longest = max(longest, r.approved(peer, "pay", "tenant0"))
 	}
 	b.ReportMetric(longest.Seconds(), "longest-s")
+}
+
+// All of a transaction's steps change its one record, so parallel ones must not race for it.
+func TestParallelStepsCostNoMoreWritesThanASequence(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		const steps = 256
+		var effects atomic.Int32
+		app := r.start(execlayer.Config{NoWorker: true}, tool{Name: "pay", KeyFields: []string{"n"}, Run: func(context.Context, order) (string, error) {
+			effects.Add(1)
+			return "done", nil
+		}})
+		r.store.slow.Store(int64(time.Millisecond))
+		require.NoError(t, app.Transact(as("", "agent"), "batch", func(ctx context.Context) error {
+			var all sync.WaitGroup
+			for i := range steps {
+				all.Go(func() { app.Call(ctx, "pay", fmt.Appendf(nil, `{"n":%d}`, i)) })
+			}
+			all.Wait()
+			return nil
+		}))
+		require.EqualValues(t, steps, effects.Load())
+		t.Log(r.store.swaps.Load(), "writes")
+		require.Less(t, r.store.swaps.Load(), int64(2*steps+20))
+	})
 }
