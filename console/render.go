@@ -150,7 +150,7 @@ func (h *handler) explain(r *http.Request, err error) problem {
 	case errors.Is(err, execlayer.ErrRunning):
 		return problem{http.StatusConflict, "It is too early to tell", reason(err, execlayer.ErrRunning)}
 	case execlayer.StatusOf(err) == execlayer.Invalid:
-		return problem{http.StatusUnprocessableEntity, "That was not accepted", invalid(err)}
+		return problem{http.StatusUnprocessableEntity, "That is not valid", invalid(err)}
 	case errors.Is(err, execlayer.ErrClosed):
 		return problem{http.StatusServiceUnavailable, "The application is shutting down", "Try again once it is back."}
 	}

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"math"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -70,6 +71,9 @@ func refusalOf(r ledger.Record, at int, p problem) *problem {
 // stored returns the position after actor's latest action on r that stands. The
 // page's script forgets what was typed in any form that was made before it.
 func stored(r ledger.Record, actor string) (after int) {
+	if r.Erased { // it has no history left to ask, and nothing to type for
+		return math.MaxInt32
+	}
 	previous := 0
 	for i, e := range display.Since(r, 0) {
 		switch {
