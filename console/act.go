@@ -104,7 +104,7 @@ func (h *handler) carryOut(ctx context.Context, o order) (int, error) {
 	if err != nil {
 		return display.Position(before), err
 	}
-	if at, _, ok := o.action.Taken(now, o.actor, display.Position(before)); ok && refused == nil {
+	if at, _, ok := o.action.Taken(now, o.actor, display.Position(before)); refused == nil && (ok || now.Erased) { // it may have been all that retention waited for
 		return at, nil
 	}
 	if at, ok := o.repeats(now); ok {
@@ -165,6 +165,7 @@ func (o order) changed(r ledger.Record) problem {
 }
 
 func (h *handler) send(ctx context.Context, o order) error {
+	ctx = scope.WithAsSeen(ctx) // a person is no webhook, whose word counts whatever has changed
 	switch o.action {
 	case display.Approve:
 		return h.layer.Approve(ctx, o.seen, o.Note)
@@ -180,6 +181,8 @@ func (h *handler) send(ctx context.Context, o order) error {
 		return h.layer.MarkSucceeded(ctx, o.seen, json.RawMessage(o.Output), o.Note)
 	case display.DidNotHappen:
 		return h.layer.MarkFailed(ctx, o.seen, o.Note)
+	case display.TakenBack:
+		return h.layer.MarkUndone(ctx, o.seen, o.Note)
 	case display.Clear:
 		return h.layer.ClearFlag(ctx, o.seen, o.Note)
 	}

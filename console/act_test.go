@@ -81,6 +81,13 @@ func TestEditedDraftRunsWithItsSecretAndNote(t *testing.T) {
 	require.NotContains(t, seen.html+done.html, "42424242")
 }
 
+func TestEditNamesTheKeyFieldsEvenWhereTheToolIsNotWrapped(t *testing.T) {
+	a := newApp(t)
+	id := a.ask("drafted", refund{Order: 1}).IntentID
+	a.otherConsole()
+	require.Contains(t, a.intent(id).part("edit").text(), "These key fields cannot change: order")
+}
+
 func TestUntouchedDraftIsNotAnEdit(t *testing.T) {
 	a := newApp(t)
 	in := refund{Order: 9007199254740993, Reason: "a\r\nb \u202e</textarea>&amp;"}

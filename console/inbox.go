@@ -28,7 +28,7 @@ func (h *handler) showInbox(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	unknown := &queue{ID: "unknown", Title: "Unknown", Tone: display.Doubt, Hint: "These may have happened. Check the service, and record what you find."}
-	flags := &queue{ID: "flags", Title: "Flagged", Tone: display.Doubt, Hint: "These are overdue, or did not end cleanly."}
+	flags := &queue{ID: "flags", Title: "Flagged", Tone: display.Doubt, Hint: "These are overdue, happened twice, or did not end cleanly."}
 	approvals := &queue{ID: "approvals", Title: "Approvals", Tone: display.Waiting, Hint: "Nothing is sent until someone agrees."}
 	drafts := &queue{ID: "drafts", Title: "Drafts", Tone: display.Waiting, Hint: "Nothing is sent until someone submits them."}
 	page := inboxPage{frame: f, Queues: []*queue{unknown, flags, approvals, drafts}}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"example.com/execlayer/internal/display"
+	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/ledger"
 )
@@ -33,10 +34,10 @@ type intentPage struct {
 	Owner    string // under which to keep what the person types
 	Stored   int    // see [stored]
 
-	Args, Output                string // indented JSON
-	Evidence                    []fact
-	Timeline                    timeline
-	Rounds, Steps, Conversation kin
+	Args, Output                      string // indented JSON
+	Evidence                          []fact
+	Timeline                          timeline
+	Rounds, Steps, Twin, Conversation kin
 }
 
 // fact is a piece of evidence. One with no Value is shown as missing.
@@ -47,7 +48,8 @@ type fact struct {
 
 func (h *handler) showIntent(w http.ResponseWriter, r *http.Request) error {
 	q := r.URL.Query()
-	rec, err := h.layer.Get(r.Context(), q.Get("intent"))
+	var keys []string
+	rec, err := h.layer.Get(scope.WithKeyFields(r.Context(), &keys), q.Get("intent"))
 	if err != nil {
 		return err
 	}
@@ -63,6 +65,7 @@ func (h *handler) showIntent(w http.ResponseWriter, r *http.Request) error {
 	if err := h.complete(r.Context(), page); err != nil {
 		return err
 	}
+	page.Form.Keys = keys
 	address := url.Values{}
 	for _, name := range []string{"intent", "done", "refused", "kept"} {
 		if q.Has(name) {
@@ -111,13 +114,16 @@ func (h *handler) complete(ctx context.Context, page *intentPage) (err error) {
 	page.Advice, page.Rounds, page.Effects = display.Advise(whole, page.related...), h.roundsOf(ctx, whole), len(display.Rounds(whole))-1
 	page.Args, page.Output, page.Evidence = display.JSON(rec.Args), display.JSON(rec.Output), evidence(rec)
 	if rec.Flag != "" && string(rec.Flag) != string(rec.State) && !display.IsTransaction(rec) {
-		page.State = capital(display.Words(rec.State))
+		page.State = capital(display.State(rec))
 	}
 	page.Form = newForm(rec, page.Actor, page.Args, page.Typed)
 	page.Form.Folded = page.Form.Folded || page.Done != ""
 	page.Decision = digest(fmt.Sprint(rec.Ref(), rec.Flag, page.Form.Deciding()))
 	page.Owner, page.Stored = ownerOf(ctx, rec.ID), stored(rec, page.Actor.ID)
 	if page.Timeline, err = h.timeline(ctx, rec); err != nil {
+		return err
+	}
+	if page.Twin, err = h.twinOf(ctx, rec); err != nil {
 		return err
 	}
 	page.Conversation, err = h.conversationOf(ctx, rec)
@@ -132,7 +138,7 @@ func evidence(r ledger.Record) []fact {
 	facts := []fact{
 		{"Intent", r.ID, true},
 		{"Idempotency key", r.IdempotencyKey, true},
-		{"Remote ID", display.RemoteIDs(r), true},
+		{"Remote ID", display.RemoteIDs(r), len(r.RemoteIDs) == 0},
 		{"Round", fmt.Sprint(r.Round), false},
 		{"Attempts", fmt.Sprint(r.Attempts), false},
 		{"Caller last told", display.Words(r.Told), false},

@@ -70,6 +70,21 @@ func (h *handler) roundsOf(ctx context.Context, r ledger.Record) kin {
 	return k
 }
 
+// twinOf lists the intent from which r's caller confirmed it to be separate.
+func (h *handler) twinOf(ctx context.Context, r ledger.Record) (kin, error) {
+	k := kin{ID: "twin", Title: "Confirmed as separate from"}
+	if r.SeparateFrom == "" || r.SeparateFrom == r.ID {
+		return k, nil
+	}
+	twin, err := h.layer.Get(ctx, r.SeparateFrom)
+	if errors.Is(err, execlayer.ErrNotFound) {
+		k.Note = "That intent has been pruned."
+		return k, nil
+	}
+	k.Rows = []row{h.dated(ctx, display.Latest(twin))}
+	return k, err
+}
+
 // conversationOf lists r's neighbours in its conversation. No index holds
 // those, so it reads outwards from r's beginning for as long as it may.
 func (h *handler) conversationOf(ctx context.Context, r ledger.Record) (kin, error) {

@@ -90,7 +90,7 @@ func (h *handler) row(ctx context.Context, r ledger.Record) row {
 		ID: r.ID, Anchor: r.ID, Tool: display.ToolName(r), Summary: display.Brief(r.Args, 160), Actor: display.Line(r.Actor.ID),
 		Status: capital(display.State(r)), Tone: display.RecordTone(r), When: r.Updated, Date: display.Ago(r.Updated, h.now()),
 	}
-	if r.Flag != "" {
+	if r.Flag != "" && r.Flag != ledger.FlagUnknown {
 		v.Status = capital(display.Words(r.Flag))
 	}
 	if execlayer.ActorFrom(ctx).Tenant == "" {
@@ -112,6 +112,9 @@ func (h *handler) dated(ctx context.Context, r display.Round) row {
 	if r.Earlier {
 		v.Anchor = fmt.Sprint(r.ID, "-", r.Round)
 		v.Summary = cmp.Or(v.Summary, "arguments not kept")
+	}
+	if r.SeparateFrom != "" {
+		v.Note = joined(v.Note, "a confirmed repeat")
 	}
 	if r.Earlier || r.Round > 1 {
 		v.Note = joined(fmt.Sprint("round ", r.Round), v.Note)

@@ -134,8 +134,8 @@ func draw(t *display.Tally) chart {
 	for i, b := range t.Buckets {
 		start := b.Start.UTC()
 		v := bar{X: slot * (float64(i) + 0.15), Title: fmt.Sprintf(
-			"From %s: %d succeeded, %d failed or rejected, %d undone, %d unknown, %d duplicates prevented",
-			start.Format("Jan 2 15:04 UTC"), b.Succeeded, b.Failed+b.Rejected, b.Undone, b.Unknown, b.Prevented)}
+			"From %s: %d succeeded, %d failed or rejected, %d undone, %d accepted, %d unknown, %d duplicates prevented",
+			start.Format("Jan 2 15:04 UTC"), b.Succeeded, b.Failed+b.Rejected, b.Undone, b.Accepted, b.Unknown, b.Prevented)}
 		y := 100.0
 		stack := func(class string, n int) {
 			if height := 100 * float64(n) / float64(c.Top); n > 0 {
@@ -146,6 +146,7 @@ func draw(t *display.Tally) chart {
 		stack("good", b.Succeeded)
 		stack("bad", b.Failed+b.Rejected)
 		stack("plain", b.Undone)
+		stack("waiting", b.Accepted)
 		stack("doubt", b.Unknown)
 		stack("saved", b.Prevented)
 		c.Bars = append(c.Bars, v)

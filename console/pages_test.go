@@ -147,7 +147,7 @@ func TestOutcomesCountDuplicatesPrevented(t *testing.T) {
 	p := a.get("?view=outcomes")
 	require.Contains(t, p.part("succeeded").text(), "Succeeded 2")
 	require.Equal(t, "Duplicates prevented 4 of 7 calls", p.part("prevented").text())
-	require.Contains(t, p.text(), "From Jan 5 09:00 UTC: 2 succeeded, 0 failed or rejected, 0 undone, 1 unknown, 4 duplicates prevented")
+	require.Contains(t, p.text(), "From Jan 5 09:00 UTC: 2 succeeded, 0 failed or rejected, 0 undone, 0 accepted, 1 unknown, 4 duplicates prevented")
 	require.Regexp(t, `class="good"[^>]* y="75.00%" height="25.00%".*class="saved"[^>]* y="12.50%" height="50.00%"`, p.html)
 
 	a.clock.Advance(2 * time.Hour)

@@ -151,7 +151,7 @@ func (h *handler) find(ctx context.Context, page *searchPage, s search) (err err
 		return err
 	}
 	if s.from.Updated.IsZero() {
-		for _, q := range s.indexed(q) {
+		for _, q := range s.indexed(q, page.Reach.Short) {
 			if _, err := collect(q, cursor{}); err != nil {
 				return err
 			}
@@ -183,16 +183,21 @@ func (page *searchPage) consider(r ledger.Record, s search) bool {
 	return true
 }
 
-// indexed returns the narrower forms of q that an index answers.
-func (s search) indexed(q ledger.Query) []ledger.Query {
+// indexed returns the narrower forms of q that an index answers. One for a remote
+// ID reads everything if the index lacks it, so it is added only for a search that stopped short.
+func (s search) indexed(q ledger.Query, short bool) []ledger.Query {
 	terms := display.Terms(s.words)
 	if len(terms) == 0 {
 		return nil
 	}
-	open, byKey, byID := q, q, q
+	open, byKey, byID, byRemoteID := q, q, q, q
 	open.NeedsPerson, byKey.IdempotencyKey, byID.IDPrefix = true, terms[0], terms[0]
-	if len(terms) > 1 || len(terms[0]) < 8 { // as display.RecordFit has it
-		return []ledger.Query{open}
+	queries := []ledger.Query{open}
+	if len(terms) == 1 && len(terms[0]) >= 8 { // as display.RecordFit has it
+		queries = append(queries, byKey, byID)
 	}
-	return []ledger.Query{open, byKey, byID}
+	if byRemoteID.RemoteID = s.words; len(terms) == 1 && short {
+		queries = append(queries, byRemoteID)
+	}
+	return queries
 }

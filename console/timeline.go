@@ -54,6 +54,7 @@ func (h *handler) timeline(ctx context.Context, r ledger.Record) (timeline, erro
 func historyOf(r ledger.Record) timeline {
 	var t timeline
 	var doubt time.Time // since when
+	sentInParts := slices.ContainsFunc(r.History, func(e ledger.Event) bool { return e.Kind == ledger.EventPartial })
 	for i, e := range r.History {
 		v := newEntry(e)
 		if i == display.HistoryHead {
@@ -65,7 +66,7 @@ func historyOf(r ledger.Record) timeline {
 			doubt = e.Time
 		case !doubt.IsZero() && e.State != ledger.Unknown && e.State != ledger.Running:
 			v.Tag = "Doubt ended " + after(e.Time.Sub(doubt))
-			if e.Kind == ledger.EventFound && e.Round == r.Round {
+			if e.Kind == ledger.EventFound && e.Round == r.Round && !sentInParts {
 				t.Reconciled = "The reply was lost, and a lookup found the effect " + after(e.Time.Sub(doubt)) + "."
 			}
 			doubt = time.Time{}
@@ -102,11 +103,12 @@ func newEntry(e ledger.Event) entry {
 	switch e.Kind {
 	case ledger.EventSent:
 		v.Wire = "out"
-	case ledger.EventSucceeded, ledger.EventNotApplied, ledger.EventRefused:
+	case ledger.EventSucceeded, ledger.EventNotApplied, ledger.EventRefused, ledger.EventAccepted:
 		v.Wire = "back"
 	case ledger.EventInDoubt, ledger.EventLapsed:
 		v.Wire = "lost"
-	case ledger.EventFound, ledger.EventNotFound, ledger.EventLookupFailed:
+	case ledger.EventFound, ledger.EventNotFound, ledger.EventLookupFailed,
+		ledger.EventPartial, ledger.EventDoubled, ledger.EventRechecked, ledger.EventRecheckMissed:
 		v.Wire = "look"
 	case ledger.EventTold:
 		v.told = e.Status

@@ -118,7 +118,7 @@ func (s *racedStore) Swap(ctx context.Context, changes ...ledger.Change) (ledger
 
 func TestOfTwoOperatorsAtOnceOneIsToldThatItHasChanged(t *testing.T) {
 	t.Parallel()
-	for _, theirs := range []string{"happened"} {
+	for _, theirs := range []string{"happened", "did-not-happen"} {
 		t.Run(theirs, func(t *testing.T) {
 			a := newApp(t)
 			id := a.unknown(1, execlayertest.LoseReply)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/display"
+	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/records"
 	"example.com/execlayer/ledger"
@@ -31,7 +33,7 @@ type deed struct {
 	wait time.Duration
 }
 
-const idHelp = `ID may be a unique start of an ID. It may also be the "ref" that --json and webhooks give: then nothing is done
+const idHelp = `ID may be a unique start of an ID, an idempotency key or a remote ID. It may also be the "ref" that --json and webhooks give: then nothing is done
 unless the record is still as it was.`
 
 // command completes cmd with the flags and the behaviour that all deeds share.
@@ -82,11 +84,11 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 		return err
 	}
 
-	err = d.doAsSeen(ctx, l, r)
+	err = d.do(scope.WithAsSeen(ctx), l, r.Ref()) // a person is no webhook, whose word counts whatever has changed
 	now, readErr := l.Get(context.WithoutCancel(ctx), r.ID)
 	_, _, stored := d.action.Taken(now, actor.ID, display.Position(r))
 	switch {
-	case err == nil && readErr == nil && !stored && (now.Ref() != r.Ref() || now.Flag != r.Flag):
+	case err == nil && readErr == nil && !stored && !now.Erased && (now.Ref() != r.Ref() || now.Flag != r.Flag):
 		return changed(now) // a colleague did the same a moment before, and this note was not stored
 	case errors.Is(err, execlayer.ErrStale) && readErr == nil && now.Ref() != r.Ref():
 		return changed(now)
@@ -103,29 +105,18 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 // checkName refuses a name that led to r but may have meant something else.
 func (d *deed) checkName(name string, r ledger.Record) error {
 	id := display.ShortID(r.ID)
-	switch lower := strings.ToLower(name); {
+	switch {
+	case r.KeyRound == 0 && (name == r.RemoteID || slices.Contains(r.RemoteIDs, name)) && !mayBeNumber(name):
+	case r.KeyRound > 0:
+		return fail(exitStale, "nothing was done: that is the key or remote ID of an earlier round of %s, which has been asked for again since\n  execlayer show %s", id, id)
 	case strings.Contains(name, "."):
 		if ledger.Ref(name) != r.Ref() {
 			return changed(r)
 		}
-	case !strings.HasPrefix(r.ID, lower) && lower != r.IdempotencyKey:
-		return fail(exitStale, "nothing was done: that is the key of an earlier round of %s, which has been asked for again since\n  execlayer show %s", id, id)
 	case d.yes && mayBeNumber(name):
-		return fail(exitUsage, "nothing was done: %s could be an order number that %s starts with by chance; give that ID, or use list --grep", name, id)
+		return fail(exitUsage, "nothing was done: %s could be an order number that leads to %s by chance; give that ID, or use list --grep", name, id)
 	}
 	return nil
-}
-
-// doAsSeen acts unless the record has changed. The layer checks that too, but not
-// for MarkSucceeded, which has to suit webhooks.
-func (d *deed) doAsSeen(ctx context.Context, l *execlayer.Layer, seen ledger.Record) error {
-	switch now, err := l.Get(ctx, seen.ID); {
-	case err != nil:
-		return err
-	case now.Ref() != seen.Ref():
-		return execlayer.ErrStale
-	}
-	return d.do(ctx, l, seen.Ref())
 }
 
 // termsOf returns what a record's tool declared. The command has no tools, and

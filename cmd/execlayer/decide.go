@@ -57,29 +57,35 @@ overdue or left effects behind, this accepts them. An unknown outcome is not cle
 }
 
 func resolveCommand(a *app) *cobra.Command {
-	var happened, didNot bool
+	var happened, didNot, takenBack bool
 	var source string
 	var output json.RawMessage
 	d := &deed{action: display.Happened, past: "Recorded"}
 	cmd := d.command(a, &cobra.Command{
 		Use:   "resolve ID",
-		Short: "Record whether an unknown call happened",
+		Short: "Record whether a call happened, or was taken back",
 		Long: `Record what you found at the service: that a call's effect happened, or that it did not. Nothing is sent.
 
 Say --did-not-happen only if you are sure, since the call can then be made again. It is refused for as long as the
 request could still be on its way. If you cannot tell, leave the record as it is.
 
+A call that the service has accepted is settled the same way, at once. Say --taken-back of a success that the
+service has since reversed, such as a payment that bounced: the caller is shown your note, and can ask again.
+
 With --output, a repeat of the call gets that output; without, it is told that the call is already done.
 On a transaction that was left open, --happened commits and --did-not-happen aborts.
 On a rollback that is overdue or left effects behind, --did-not-happen says that you reversed them by hand.`,
 		Example: `  execlayer resolve 3f2a --happened --output refund.json --note "re_91 in the dashboard"
-  execlayer resolve 3f2a --did-not-happen --note "support confirmed, ticket 7731"`,
+  execlayer resolve 3f2a --did-not-happen --note "support confirmed, ticket 7731"
+  execlayer resolve po_118 --taken-back --note "returned by the bank: account closed"`,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			switch hasOutput := cmd.Flags().Changed("output"); {
-			case happened == didNot:
-				return usageError(errors.New("say which it was: give either --happened or --did-not-happen"))
-			case didNot && hasOutput:
-				return usageError(errors.New("--output goes with --happened: what did not happen has no output"))
+			case happened == (didNot || takenBack), didNot && takenBack:
+				return usageError(errors.New("say which it was: give one of --happened, --did-not-happen and --taken-back"))
+			case !happened && hasOutput:
+				return usageError(errors.New("--output goes only with --happened"))
+			case takenBack:
+				d.action = display.TakenBack
 			case didNot:
 				d.action = display.DidNotHappen
 			case hasOutput:
@@ -99,14 +105,18 @@ On a rollback that is overdue or left effects behind, --did-not-happen says that
 		}, a.needKeys(secrets, "the output has secret fields")
 	}
 	d.do = func(ctx context.Context, l *execlayer.Layer, seen ledger.Ref) error {
-		if didNot {
+		switch {
+		case didNot:
 			return l.MarkFailed(ctx, seen, d.note)
+		case takenBack:
+			return l.MarkUndone(ctx, seen, d.note)
 		}
 		return l.MarkSucceeded(ctx, seen, output, d.note)
 	}
 	cmd.ValidArgsFunction = a.completeID(display.Happened, display.DidNotHappen)
 	cmd.Flags().BoolVar(&happened, "happened", false, "the effect is there")
 	cmd.Flags().BoolVar(&didNot, "did-not-happen", false, "the effect is not there, and cannot still arrive")
+	cmd.Flags().BoolVar(&takenBack, "taken-back", false, "the effect was there, and the service has reversed it")
 	cmd.Flags().StringVar(&source, "output", "", "the tool's output: a JSON `FILE`, - for standard input, or '{...}'")
 	return cmd
 }

@@ -72,7 +72,7 @@ be taken for a formula starts with an apostrophe.
 	cmd.Flags().BoolVar(&events, "audit", false, "write the audit trail's events, not records")
 	cmd.Flags().BoolVar(&effects, "effects", false, "write each effect, of any round, not records")
 	suggest(cmd, "format", "jsonl", "csv")
-	for _, flag := range []string{"state", "grep", "conversation", "needs-person", "effects"} {
+	for _, flag := range []string{"state", "grep", "conversation", "remote-id", "needs-person", "effects"} {
 		cmd.MarkFlagsMutuallyExclusive("audit", flag)
 	}
 	return cmd
@@ -170,14 +170,16 @@ func recordColumns(r ledger.Record) []column {
 		{"told", r.Told}, {"rule", r.Rule}, {"approval_id", approval.ID}, {"approvers", strings.Join(approvers, ", ")},
 		{"model", r.Model}, {"tool_version", r.ToolVersion}, {"policy_version", r.PolicyVersion},
 		{"transaction", r.Transaction}, {"undoes", r.Undoes}, {"erased", strconv.FormatBool(r.Erased)},
-		{"earlier_effects", strconv.Itoa(len(display.Rounds(r)) - 1)},
+		{"earlier_effects", strconv.Itoa(len(display.Rounds(r)) - 1)}, {"remote_ids", strings.Join(r.RemoteIDs, ", ")},
+		{"partial", strconv.FormatBool(r.Partial)}, {"separate_from", r.SeparateFrom},
 	}
 }
 
 func effectColumns(e display.Effect) []column {
 	return []column{
 		{"time", rfc3339(e.Time)}, {"intent_id", e.IntentID}, {"round", strconv.Itoa(e.Round)}, {"tool", e.Tool}, {"state", string(e.State)},
-		{"tenant", e.Tenant}, {"actor", e.Actor}, {"args", display.CompactJSON(e.Args)}, {"remote_id", e.RemoteID}, {"idempotency_key", e.IdempotencyKey},
+		{"tenant", e.Tenant}, {"actor", e.Actor}, {"args", display.CompactJSON(e.Args)}, {"remote_id", e.RemoteID},
+		{"remote_ids", strings.Join(e.RemoteIDs, ", ")}, {"idempotency_key", e.IdempotencyKey},
 	}
 }
 

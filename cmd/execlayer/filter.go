@@ -18,6 +18,7 @@ type filter struct {
 	states       []string
 	tool         string
 	conversation string
+	remoteID     string
 	grep         string
 	since, until moment
 	needsPerson  bool
@@ -39,6 +40,7 @@ func (f *filter) declare(a *app, cmd *cobra.Command) {
 	flags.StringSliceVarP(&f.states, "state", "s", nil, "only in this `STATE`, such as unknown or failed; may be repeated")
 	flags.StringVarP(&f.grep, "grep", "g", "", "only with all these `WORDS` in the arguments, output, names or notes")
 	flags.StringVar(&f.conversation, "conversation", "", "only of the conversation with this `ID`")
+	flags.StringVar(&f.remoteID, "remote-id", "", "only with this `ID` at the service")
 	flags.BoolVar(&f.needsPerson, "needs-person", false, "only what needs a person")
 	suggest(cmd, "state", stateNames()...)
 }
@@ -60,7 +62,7 @@ func (f *filter) checkSpan() error {
 }
 
 func (f *filter) query() (ledger.Query, error) {
-	q := ledger.Query{Tool: f.tool, Conversation: f.conversation, NeedsPerson: f.needsPerson,
+	q := ledger.Query{Tool: f.tool, Conversation: f.conversation, RemoteID: f.remoteID, NeedsPerson: f.needsPerson,
 		UpdatedAfter: f.since.Time, UpdatedBefore: f.until.Time}
 	for _, given := range f.states {
 		name := strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(strings.TrimSpace(given)))

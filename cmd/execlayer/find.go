@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,23 +19,19 @@ import (
 // minPrefix keeps a slip of the finger from naming an intent.
 const minPrefix = 4
 
-// find returns the record that name stands for: an ID, a unique start of one,
-// an idempotency key, or a ref, whose record it is as it stands now.
+// find returns the record that name stands for: an ID, a unique start of one, an
+// idempotency key, a remote ID, or a ref, whose record it is as it stands now.
 func find(ctx context.Context, l *execlayer.Layer, name string) (ledger.Record, error) {
-	id, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ".")
-	if len(id) < minPrefix {
-		return ledger.Record{}, fail(exitUsage, "%q is too short for an ID; give at least its first %d characters", name, minPrefix)
+	name = strings.TrimSpace(name)
+	if len(name) < minPrefix {
+		return ledger.Record{}, fail(exitUsage, "%q is too short for an ID; give at least its first %d characters, or use list --remote-id", name, minPrefix)
 	}
-	const shown = 5
-	found, more, err := collect(l.List(ctx, ledger.Query{IDPrefix: id}), shown)
-	if err == nil && len(found) == 0 {
-		found, _, err = collect(l.List(ctx, ledger.Query{IdempotencyKey: id}), 1)
-	}
+	found, more, err := candidates(ctx, l, name)
 	switch {
 	case err != nil:
 		return ledger.Record{}, err
 	case len(found) == 0:
-		return ledger.Record{}, fail(exitNotFound, "no intent's ID starts with %q; to search arguments and notes, use list --grep", name)
+		return ledger.Record{}, fail(exitNotFound, "no intent's ID starts with %q; to search arguments, notes and every remote ID, use list --grep", name)
 	case len(found) == 1:
 		return found[0], nil
 	}
@@ -45,7 +42,26 @@ func find(ctx context.Context, l *execlayer.Layer, name string) (ledger.Record, 
 	if more {
 		b.WriteString("\n  and more")
 	}
-	return ledger.Record{}, fail(exitUsage, "several IDs start with %q; give more of one:%s", name, b.String())
+	return ledger.Record{}, fail(exitUsage, "several intents answer to %q; give more of one's ID:%s", name, b.String())
+}
+
+// candidates returns a few of the records that name could stand for, and whether there are more.
+func candidates(ctx context.Context, l *execlayer.Layer, name string) (found []ledger.Record, more bool, err error) {
+	const shown = 5
+	if id, _, _ := strings.Cut(strings.ToLower(name), "."); len(id) >= minPrefix {
+		for _, q := range []ledger.Query{{IDPrefix: id}, {IdempotencyKey: id}} {
+			if found, more, err = collect(l.List(ctx, q), shown); err != nil || len(found) > 0 {
+				return found, more, err
+			}
+		}
+	}
+	// Only accepted and doubled rounds have their remote IDs indexed. A mistyped ID must not read a large ledger whole.
+	timed, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if found, more, err = collect(l.List(timed, ledger.Query{RemoteID: name}), shown); timed.Err() != nil {
+		return nil, false, ctx.Err()
+	}
+	return found, more, err
 }
 
 // mayBeNumber reports whether name is all digits, and shorter than the IDs that

@@ -28,7 +28,7 @@ func listCommand(a *app) *cobra.Command {
 		Short:   "List what needs a person, or search every intent",
 		Long: `List what needs a person, oldest first: unknown outcomes, approvals, drafts and other flags.
 
-With --all, --state, --grep or --conversation, look through every intent instead, newest first. Each round that
+With --all, --state, --grep, --remote-id or --conversation, look through every intent instead, newest first. Each round that
 had an effect then has a row, and --since and --until go by when it happened. Whole words match first.
 
 ` + momentHelp,
@@ -43,7 +43,7 @@ had an effect then has a row, and --since and --until go by when it happened. Wh
 			if err != nil {
 				return err
 			}
-			q.NeedsPerson = q.NeedsPerson || !all && len(q.States) == 0 && f.grep == "" && f.conversation == ""
+			q.NeedsPerson = q.NeedsPerson || !all && len(q.States) == 0 && f.grep+f.conversation+f.remoteID == ""
 			q.NewestFirst = !q.NeedsPerson
 			return a.withLayer(cmd.Context(), func(ctx context.Context, l *execlayer.Layer) error {
 				n, err := a.list(ctx, l, &f, q, int(limit))
@@ -106,7 +106,7 @@ func (a *app) list(ctx context.Context, l *execlayer.Layer, f *filter, q ledger.
 			s.records("", rounds, !q.NeedsPerson)
 		}
 	})
-	inbox := q.NeedsPerson && len(f.states) == 0 && f.tool+f.conversation+f.grep+f.since.text+f.until.text == ""
+	inbox := q.NeedsPerson && len(f.states) == 0 && f.tool+f.conversation+f.remoteID+f.grep+f.since.text+f.until.text == ""
 	switch {
 	case more:
 		a.remark("There are more than these %d. Narrow the list, or raise --limit.", limit)
@@ -202,7 +202,7 @@ func stateAndFlag(r ledger.Record) string {
 	if r.Flag == "" || r.Flag == ledger.FlagUnknown {
 		return display.State(r)
 	}
-	return display.Words(r.State) + ", " + display.Words(r.Flag)
+	return display.State(r) + ", " + display.Words(r.Flag)
 }
 
 // nameOf returns "ada", or "acme/ada" for an actor of a tenant.

@@ -37,7 +37,7 @@ func showCommand(a *app) *cobra.Command {
 		Long: `Tell one intent's whole story: who asked, the exact arguments, the rule, approvals, every attempt and lookup,
 and what to check next.
 
-ID is an intent's ID, a unique start of one, or an idempotency key from the service's logs.`,
+ID is an intent's ID, a unique start of one, or an idempotency key or remote ID from the service.`,
 		Example: `  execlayer show 3f2a
   execlayer show 3f2a --json | jq .args > draft.json`,
 		Args:              positional,
@@ -58,7 +58,7 @@ ID is an intent's ID, a unique start of one, or an idempotency key from the serv
 				}
 				view := viewOf(whole, related...)
 				view.Record = r
-				if mayBeNumber(args[0]) && !a.json {
+				if mayBeNumber(args[0]) && strings.HasPrefix(r.ID, args[0]) && !a.json {
 					defer a.remark("This is the intent whose ID starts with %s. To search for that number, use list --grep.", args[0])
 				}
 				return a.result(view, func(s *screen) { s.tell(view, display.Rounds(whole), related) })
@@ -115,7 +115,7 @@ func (s *screen) effects(rounds []display.Round) {
 	for _, r := range rounds {
 		if r.Effect {
 			s.hang(fmt.Sprintf("  Round %d  ", r.Round), toned(display.StateTone(r.State)), fmt.Sprintf("%s, %s, remote ID %s, key %s: %s", stamp(r.When),
-				display.Words(r.State), cmp.Or(display.RemoteIDs(r.Record), "not recorded"), display.Line(r.IdempotencyKey), cmp.Or(display.Brief(r.Args, 300), "arguments not kept")))
+				display.State(r.Record), cmp.Or(display.RemoteIDs(r.Record), "not recorded"), display.Line(r.IdempotencyKey), cmp.Or(display.Brief(r.Args, 300), "arguments not kept")))
 		}
 	}
 }
@@ -174,6 +174,7 @@ func (s *screen) evidence(r ledger.Record) {
 	s.field("Request", r.RequestID)
 	s.field("Conversation", r.Conversation)
 	s.field("Transaction", r.Transaction)
+	s.field("Separate from", r.SeparateFrom)
 	s.field("Undoes", r.Undoes)
 
 	var versions []string
@@ -234,6 +235,8 @@ func commandFor(action display.Action, r ledger.Record) string {
 			line = fmt.Sprintf("%-43s  # %s", line, strings.ToLower(action.Label(r)))
 		}
 		return line
+	case action == display.TakenBack:
+		return fmt.Sprintf("%-43s  # %s", "execlayer resolve "+id+" --taken-back", "only if the service has reversed it")
 	case action == display.Approve && r.Approval != nil && len(r.Approval.Roles) > 0:
 		return "execlayer approve " + id + " --role ROLE"
 	case action == display.Clear && display.IsTransaction(r):

@@ -108,6 +108,8 @@ func (st statistics) draw(s *screen) {
 		{{"Calls over time", faint}, {sparkline(st.Buckets), cyan}},
 		{{"Duplicates prevented", faint}, {text: strconv.Itoa(st.Total.Prevented)}},
 		{{"Lost replies found", faint}, {text: strconv.Itoa(st.Total.Found)}},
+		{{"Accepted, to end later", faint}, {text: strconv.Itoa(st.Total.Accepted)}},
+		{{"Found doubled", faint}, {text: strconv.Itoa(st.Total.Doubled)}},
 		{{"Calls refused", faint}, {text: strconv.Itoa(st.Total.Refused)}},
 		{{"Needs a person now", faint}, {text: strings.Join(needs, ", ")}},
 	})

@@ -67,6 +67,10 @@ type notice struct {
 		Flag  ledger.Flag     `json:"flag,omitempty"`
 		Actor execlayer.Actor `json:"actor"`
 		Args  json.RawMessage `json:"args,omitempty"` // left out if large
+
+		RemoteID  string   `json:"remote_id,omitempty"`
+		RemoteIDs []string `json:"remote_ids,omitempty"` // of a doubled effect
+		Partial   bool     `json:"partial,omitempty"`
 		display.Advice
 	} `json:"data"`
 
@@ -80,13 +84,14 @@ func noticeOf(r ledger.Record, related ...ledger.Record) notice {
 	n := notice{Type: "intent.needs_person", Timestamp: r.Created}
 	for _, e := range r.History {
 		switch e.Kind {
-		case ledger.EventRequested, ledger.EventApprovalRequested, ledger.EventReturned, ledger.EventFlagged:
+		case ledger.EventRequested, ledger.EventApprovalRequested, ledger.EventReturned, ledger.EventFlagged, ledger.EventDoubled:
 			n.Timestamp = e.Time
 		default:
 		}
 	}
 	d := &n.Data
 	d.ID, d.Ref, d.Tool, d.State, d.Flag, d.Actor, d.Advice = r.ID, r.Ref(), r.Tool, r.State, r.Flag, r.Actor, display.Advise(r, related...)
+	d.RemoteID, d.RemoteIDs, d.Partial = r.RemoteID, r.RemoteIDs, r.Partial
 	if len(r.Args) <= maxNoticeArgs {
 		d.Args = r.Args
 	}

@@ -23,7 +23,7 @@ type day struct {
 }
 
 func replayDay(ctx context.Context, path string, s *shop) error {
-	d := day{clock: execlayertest.NewClock(), end: time.Now(), dice: rand.New(rand.NewPCG(1, 2)), order: 47_900}
+	d := day{clock: execlayertest.NewClock(), end: time.Now(), dice: rand.New(rand.NewPCG(1, 2)), order: 47_800}
 	d.clock.Set(d.end.Add(-24 * time.Hour))
 	var err error
 	if d.layer, err = open(path, s, d.clock); err != nil {
@@ -31,9 +31,25 @@ func replayDay(ctx context.Context, path string, s *shop) error {
 	}
 	defer d.layer.Close()
 
+	d.routineUntil(ctx, 9*time.Hour)
+	bounced := call(chat(ctx, 48201, "Please run this week's payouts."), d.layer, "pay_seller", payoutArgs{"Fjord Ceramics", 51, 412_50})
+	call(chat(ctx, 48201, "Please run this week's payouts."), d.layer, "pay_seller", payoutArgs{"Alder & Oak", 51, 96_00})
+	d.routineUntil(ctx, 7*time.Hour)
+	if err := d.bounce(ctx, bounced.IntentID); err != nil {
+		return err
+	}
+	d.creditTwice(ctx)
+	d.routineUntil(ctx, 6*time.Hour)
+	call(context.WithValue(chat(ctx, 48244, "The vase is chipped."), faultKey{}, fault(deliverTwice)), d.layer, "grant_credit", refundArgs{48244, 64_00, "chipped"})
+	call(d.losingReply(chat(ctx, 48245, "Tell everyone who bought that heater.")), d.layer, "send_recall",
+		recallArgs{"HEAT-09", []string{"a@example.com", "b@example.com", "c@example.com", "d@example.com"}})
 	d.routineUntil(ctx, 5*time.Hour)
 	d.abortExchange(ctx)
+	d.routineUntil(ctx, 4*time.Hour)
+	call(chat(ctx, 48266, "One of the chairs is scratched."), d.layer, "create_refund", refundArgs{48266, 40_00, "scratched"})
 	d.routineUntil(ctx, 3*time.Hour)
+	call(context.WithValue(chat(ctx, 48266, "The table is scratched too."), faultKey{}, refuse("more than is left of the charge")),
+		d.layer, "create_refund", refundArgs{48266, 15_00, "scratched"})
 	call(d.losingReply(chat(ctx, 48277, "My kettle never came. Can you send another?")), d.layer, "book_shipment", parcelArgs{48277, "KETTLE-17"})
 	d.routineUntil(ctx, 95*time.Minute)
 	call(chat(ctx, 48284, "The espresso machine leaks, and I have sent it back."), d.layer, "create_refund", refundArgs{48284, 899_00, "returned: leaks from the boiler"})
@@ -84,6 +100,33 @@ func (d *day) refundOnce(ctx context.Context) {
 		"We are sorry about the headphones. We have refunded 249.00 to your card."})
 }
 
+// bounce plays the bank's webhooks for a payout that arrives, and an hour later comes back.
+func (d *day) bounce(ctx context.Context, id string) error {
+	bank := execlayer.WithActor(ctx, execlayer.Actor{ID: "bank-webhook"})
+	r, err := d.layer.Get(bank, id)
+	if err == nil {
+		err = d.layer.MarkSucceeded(bank, r.Ref(), nil, "paid")
+	}
+	if err != nil {
+		return err
+	}
+	d.routineUntil(ctx, d.end.Sub(d.clock.Now())-time.Hour)
+	return d.layer.MarkUndone(bank, r.Ref(), "returned: the account is closed")
+}
+
+// creditTwice has a customer ask for the same credit again. The agent is held, and confirms that it is another.
+func (d *day) creditTwice(ctx context.Context) {
+	args := refundArgs{48230, 15_00, "broken mug"}
+	ctx = chat(ctx, 48230, "The blue mug is broken.")
+	call(ctx, d.layer, "grant_credit", args)
+	d.clock.Advance(2 * time.Minute)
+	next := execlayer.RequestFrom(ctx)
+	next.ID, next.Text = next.ID+"-2", "The red one is broken too."
+	ctx = execlayer.WithRequest(ctx, next)
+	held := call(ctx, d.layer, "grant_credit", args)
+	call(execlayer.WithReceipt(ctx, held.Receipt), d.layer, "grant_credit", args)
+}
+
 // abortExchange runs a transaction whose last step is refused. Its reservation can be undone, and its shipment cannot.
 func (d *day) abortExchange(ctx context.Context) {
 	ctx, parcel := chat(ctx, 48260, "Can I swap the boots for the cheaper pair?"), parcelArgs{48260, "BOOT-22-42"}
@@ -126,7 +169,7 @@ func chat(ctx context.Context, order int64, text string) context.Context {
 		execlayer.Request{ID: fmt.Sprint("msg-", order), Conversation: fmt.Sprint("chat-", order), Text: text, Model: "scripted"})
 }
 
-func call[In refundArgs | emailArgs | parcelArgs](ctx context.Context, layer *execlayer.Layer, tool string, in In) execlayer.Reply {
+func call[In refundArgs | emailArgs | parcelArgs | payoutArgs | recallArgs](ctx context.Context, layer *execlayer.Layer, tool string, in In) execlayer.Reply {
 	args, _ := json.Marshal(in) // these types always encode
 	return layer.Call(ctx, tool, args)
 }

@@ -40,6 +40,12 @@ func TestARefundApprovedInTheConsoleReallyRuns(t *testing.T) {
 		return string(m[1])
 	}
 
+	for query, want := range map[string]string{
+		"pay_seller+Alder": "Accepted", "pay_seller+Fjord": "Taken back", "vase": "Doubled", "48266": "round 1",
+		"send_recall": "Partial", "red+broken+too": "a confirmed repeat",
+	} {
+		find("?view=search&q="+query, `(?s)id="results".*(`+want+")")
+	}
 	approval := find("", `(?s)id="unknown".*id="flags".*id="approvals".*?href="(.*?)".*id="drafts"`)
 	resp, err := http.PostForm(address, url.Values{"action": {"approve"}, "ref": {find(approval, `name="ref" value="(.*?)"`)}})
 	require.NoError(t, err)

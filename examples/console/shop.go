@@ -31,6 +31,17 @@ type parcelArgs struct {
 	SKU     string `json:"sku"`
 }
 
+type payoutArgs struct {
+	Seller string `json:"seller"`
+	Week   int    `json:"week"`
+	Cents  int64  `json:"cents"`
+}
+
+type recallArgs struct {
+	SKU string   `json:"sku"`
+	To  []string `json:"to"`
+}
+
 type receipt struct {
 	ID string `json:"id"`
 }
@@ -54,8 +65,9 @@ func open(path string, s *shop, clock execlayer.Clock) (*execlayer.Layer, error)
 	remoteID, order := func(r receipt) string { return r.ID }, []string{"order_id"}
 	// The payment service can be searched, so a lost reply settles itself. The carrier cannot.
 	execlayer.MustWrap(layer, execlayer.Tool[refundArgs, receipt]{
-		Name: "create_refund", Run: service[refundArgs](s, "refund"), KeyFields: order, IgnoreFields: []string{"reason"},
-		Lookup: s.findRefund, LookupLag: 5 * time.Second, Retry: retry.Policy{Initial: 4 * time.Second}, RemoteID: remoteID,
+		Name: "create_refund", Run: service[refundArgs](s, "refund"), KeyFields: order, IgnoreFields: []string{"reason"}, RepeatAfter: 30 * time.Minute,
+		LookupAll: s.findRefunds, LookupLag: 5 * time.Second,
+		Retry: retry.Policy{Initial: 4 * time.Second}, RemoteID: remoteID,
 	})
 	execlayer.MustWrap(layer, execlayer.Tool[parcelArgs, receipt]{
 		Name: "book_shipment", Run: service[parcelArgs](s, "shipment"), KeyFields: order, RemoteID: remoteID,
@@ -70,6 +82,27 @@ func open(path string, s *shop, clock execlayer.Clock) (*execlayer.Layer, error)
 	execlayer.MustWrap(layer, execlayer.Tool[emailArgs, receipt]{
 		Name: "send_email", Run: service[emailArgs](s, "email"), KeyFields: order, RemoteID: remoteID,
 	})
+	// A goodwill credit has no key: the same one can be wanted twice. So the agent is asked about
+	// a repeat, and each is looked up again afterwards, in case the network delivered it twice.
+	execlayer.MustWrap(layer, execlayer.Tool[refundArgs, receipt]{
+		Name: "grant_credit", Run: service[refundArgs](s, "credit"), ConfirmRepeats: time.Hour, RemoteID: remoteID,
+		LookupAll: s.findRefunds, LookupLag: 5 * time.Second, Recheck: 10 * time.Minute,
+	})
+	// The bank takes a payout, and says days later how it ended.
+	execlayer.MustWrap(layer, execlayer.Tool[payoutArgs, receipt]{
+		Name: "pay_seller", KeyFields: []string{"seller", "week"}, RemoteID: remoteID, Expiry: 5 * 24 * time.Hour,
+		Run: func(ctx context.Context, in payoutArgs) (receipt, error) {
+			job, _ := service[payoutArgs](s, "payout")(ctx, in) // it meets no faults
+			return receipt{}, retry.Accepted(job.ID)
+		},
+	})
+	// The mailer can stop halfway through a batch, and can only count what it has sent.
+	execlayer.MustWrap(layer, execlayer.Tool[recallArgs, receipt]{
+		Name: "send_recall", Run: service[recallArgs](s, "batch"), KeyFields: []string{"sku"}, Retry: retry.Policy{Attempts: 1}, LookupLag: 5 * time.Second,
+		Lookup: func(_ context.Context, in recallArgs) (receipt, bool, error) {
+			return receipt{}, false, retry.Partial(fmt.Errorf("%d of %d letters were sent", len(in.To)/2, len(in.To)))
+		},
+	})
 	return layer, nil
 }
 
@@ -78,12 +111,12 @@ type shop struct {
 	mu      sync.Mutex
 	w       io.Writer
 	effects int
-	byKey   map[string]receipt
-	asked   map[string]bool
+	byKey   map[string][]receipt
+	lagging map[string]bool
 }
 
 func newShop() *shop {
-	return &shop{w: io.Discard, byKey: map[string]receipt{}, asked: map[string]bool{}}
+	return &shop{w: io.Discard, byKey: map[string][]receipt{}, lagging: map[string]bool{}}
 }
 
 // report has each effect from now on written to w.
@@ -103,6 +136,13 @@ func refuse(why string) fault {
 	return func(func()) error { return retry.Refused(errors.New(why)) }
 }
 
+// deliverTwice is a network that repeats a request, where no client can see it.
+func deliverTwice(apply func()) error {
+	apply()
+	apply()
+	return nil
+}
+
 // service returns a tool's Run, whose effect is of one kind.
 func service[In any](s *shop, kind string) func(context.Context, In) (receipt, error) {
 	return func(ctx context.Context, in In) (out receipt, err error) {
@@ -111,23 +151,30 @@ func service[In any](s *shop, kind string) func(context.Context, In) (receipt, e
 			defer s.mu.Unlock()
 			s.effects++
 			out.ID = fmt.Sprintf("%s_%d", kind, 7000+s.effects)
-			s.byKey[execlayer.AttemptFrom(ctx).IdempotencyKey] = out
+			key := execlayer.AttemptFrom(ctx).IdempotencyKey
+			s.byKey[key] = append(s.byKey[key], out)
 			fmt.Fprintf(s.w, "%s %+v\n", out.ID, in)
 		}
 		if f, ok := ctx.Value(faultKey{}).(fault); ok {
-			return receipt{}, f(apply)
+			err = f(apply)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.lagging[execlayer.AttemptFrom(ctx).IdempotencyKey] = err != nil
+			return out, err
 		}
 		apply()
 		return out, nil
 	}
 }
 
-// findRefund is a search that lags: it finds nothing the first time it is asked.
-func (s *shop) findRefund(ctx context.Context, _ refundArgs) (receipt, bool, error) {
+// findRefunds is a search that lags: after a lost reply, it finds nothing the first time it is asked.
+func (s *shop) findRefunds(ctx context.Context, _ refundArgs) ([]receipt, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := execlayer.AttemptFrom(ctx).IdempotencyKey
-	r, found := s.byKey[key]
-	found, s.asked[key] = found && s.asked[key], true
-	return r, found, nil
+	if s.lagging[key] {
+		delete(s.lagging, key)
+		return nil, nil
+	}
+	return s.byKey[key], nil
 }

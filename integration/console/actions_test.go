@@ -44,6 +44,7 @@ func deeds() map[string]deed {
 		"submit":            {"submit", ledger.EventSubmitted, 1, asked("drafted", "")},
 		"it happened":       {"happened", ledger.EventMarkedSucceeded, 1, asked("plain", "lose")},
 		"it did not happen": {"did-not-happen", ledger.EventMarkedFailed, 0, asked("plain", "drop")},
+		"it was taken back": {"taken-back", ledger.EventMarkedUndone, 1, asked("plain", "")},
 		"commit":            {"happened", ledger.EventCommitted, 1, leftOpen},
 		"abort":             {"did-not-happen", ledger.EventAborted, 1, leftOpen},
 		"reversed by hand":  {"did-not-happen", ledger.EventMarkedFailed, 1, leftBehind},
@@ -90,6 +91,7 @@ func TestDoubleClickActsOnceAndThePageSaysSo(t *testing.T) {
 		b, address := a.visit("maya", "")
 		for _, c := range trials {
 			b.open(address + "?intent=" + c.id)
+			run(b, script[bool](`if ($("#fold")) $("#fold").open = true; true`))
 			if b.doubleClick(button(c.action), c.gap) {
 				require.Contains(t, b.text("#done"), "maya", "%s, %v apart", c.name, c.gap)
 				require.Empty(t, b.text("#problem"))
@@ -127,6 +129,7 @@ func TestRefusedEditIsExplainedAndKept(t *testing.T) {
 		b, _ := a.visit("maya", "?intent="+a.ask("drafted", refund{Order: 1, Cents: 8000}).IntentID)
 		const edit = `{"order": 1, "cents": 25.50}`
 		b.click("#edit summary")
+		require.Contains(t, b.text("#edit"), "These key fields cannot change: order")
 		b.write("args", edit)
 		b.write("note", "less postage")
 		b.press("submit")

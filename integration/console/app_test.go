@@ -36,7 +36,8 @@ type refund struct {
 	Cents  int64  `json:"cents"`
 	Reason string `json:"reason,omitempty"`
 	Card   string `json:"card,omitempty"`
-	// Fault is "lose" for a lost reply, "drop" for a lost request, or "refuse".
+	// Fault is "lose" for a lost reply, "drop" for a lost request, "refuse", "accept" for an
+	// outcome that comes later, "twice" for a request that is delivered twice, or "half".
 	Fault string `json:"fault,omitempty"`
 }
 
@@ -59,10 +60,30 @@ func (b *bank) pay(_ context.Context, in refund) (receipt, error) {
 	case "drop":
 		return receipt{}, errors.New("connection reset")
 	}
-	if b.paid = append(b.paid, in); in.Fault == "lose" {
+	switch b.paid = append(b.paid, in); in.Fault {
+	case "accept":
+		return receipt{}, retry.Accepted(fmt.Sprint("job_", in.Order))
+	case "twice":
+		b.paid = append(b.paid, in)
+		fallthrough
+	case "lose", "half":
 		return receipt{}, errors.New("connection reset")
 	}
 	return receipt{fmt.Sprint("re_", len(b.paid))}, nil
+}
+
+func (b *bank) find(_ context.Context, in refund) (found []receipt, _ error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if in.Fault == "half" {
+		return nil, retry.Partial(errors.New("1 of 2 transfers is there"))
+	}
+	for i, paid := range b.paid {
+		if paid == in {
+			found = append(found, receipt{fmt.Sprint("re_", i+1)})
+		}
+	}
+	return found, nil
 }
 
 // app is a running application. Its tools are named for what sets them apart.
@@ -110,12 +131,16 @@ func (a *app) open(cfg execlayer.Config) {
 	require.NoError(a.t, err)
 	a.layer, err = execlayer.New(a.store, cfg)
 	require.NoError(a.t, err)
-	for _, name := range []string{"plain", "denied", "approved", "approved_twice", "drafted", "repeated", "undoable", "undo_fails"} {
+	for _, name := range []string{"plain", "denied", "approved", "approved_twice", "drafted", "repeated", "undoable", "undo_fails", "searchable", "confirmed"} {
 		tool := execlayer.Tool[refund, receipt]{Name: name, Run: a.bank.pay, KeyFields: []string{"order"}, SecretFields: []string{"card"},
 			Timeout: timeout, RemoteID: func(r receipt) string { return r.ID }}
 		switch name {
 		case "repeated":
 			tool.RepeatAfter = time.Minute
+		case "searchable":
+			tool.LookupAll, tool.LookupLag, tool.Retry.Attempts = a.bank.find, time.Millisecond, 1
+		case "confirmed":
+			tool.PerRequest, tool.ConfirmRepeats = true, time.Hour
 		case "undoable":
 			tool.Undo = func(context.Context, refund, receipt) error { return nil }
 		case "undo_fails":

@@ -41,6 +41,9 @@ func TestEffectsAreFoundByTheDayTheyHappenedAndCountedOnce(t *testing.T) {
 		require.Regexp(t, `(?s)Happened once before.*Failed`, b.text("h1"))
 		require.Regexp(t, `^An earlier request happened`, b.text(".standing"))
 		require.Contains(t, b.text("#rounds"), "cents=4000")
+		require.Contains(t, b.text("#rounds"), "re_2")
+		b.open(address + "?view=search&q=re_2")
+		require.Contains(t, b.text("#results"), "cents=4000")
 
 		b.open(address + "?view=outcomes&span=24h")
 		require.Equal(t, "0", b.text("#succeeded strong"))
@@ -101,10 +104,48 @@ func TestRollbackNamesWhatStandsAndClosesItsUndo(t *testing.T) {
 		b.open(run(b, script[string](`[...document.querySelectorAll("a.row")].find((a) => a.innerText.includes("Undo of undo_fails")).href`)))
 		require.Contains(t, b.text(".standing"), "reversed by hand")
 		require.NotContains(t, b.text(".standing"), "still there")
+		b.open(address)
+		b.sees("main", "Nothing needs a person")
 		require.Len(t, a.effects(), 3)
 
 		b.open(address + "?intent=" + a.transact(8, errAbort, "plain"))
 		b.press("clear")
 		require.Equal(t, "Closed", b.text("#status.plain"))
+	})
+}
+
+func TestWhatTheServiceSaysLaterHasItsPages(t *testing.T) {
+	everywhere(t, func(t *testing.T, a *app) {
+		doubled, partial := a.ask("searchable", refund{Order: 1, Fault: "twice"}), a.ask("searchable", refund{Order: 2, Fault: "half"})
+		payout := refund{Order: 3, Fault: "accept"}
+		require.Equal(t, execlayer.Pending, a.ask("plain", payout).Status)
+		b, address := a.visit("maya", "")
+		b.sees("#flags", "Doubled")
+		b.sees("#unknown", "Partial")
+
+		b.open(address + "?intent=" + doubled.IntentID)
+		require.Contains(t, b.text(".standing"), "re_1, re_2")
+		b.open(address + "?intent=" + partial.IntentID)
+		require.Regexp(t, "Some of it happened.*1 of 2 transfers", b.text(".standing"))
+
+		b.open(address + "?view=search&q=job_3")
+		b.follow("a.row")
+		require.Equal(t, "Accepted", b.text("#status"))
+		for _, action := range []string{"happened", "taken-back"} {
+			b.click("#fold summary")
+			b.write("note", "the bank says so")
+			b.press(action)
+		}
+		require.Equal(t, "Taken back", b.text("#status"))
+		require.Equal(t, execlayer.Undone, a.ask("plain", payout).Status)
+
+		mug := refund{Order: 4, Cents: 1500}
+		a.askIn(execlayer.WithRequest(a.asAgent(), execlayer.Request{ID: "first"}), "confirmed", mug)
+		second := execlayer.WithRequest(a.asAgent(), execlayer.Request{ID: "second"})
+		held := a.askIn(second, "confirmed", mug)
+		b.open(address + "?intent=" + a.askIn(execlayer.WithReceipt(second, held.Receipt), "confirmed", mug).IntentID)
+		require.Contains(t, b.text("h1"), "Confirmed repeat")
+		require.Contains(t, b.text("#twin"), "order=4")
+		require.Len(t, a.effects(), 6)
 	})
 }

@@ -19,6 +19,7 @@ const (
 	Submit       Action = "submit"         // Submit
 	Happened     Action = "happened"       // MarkSucceeded
 	DidNotHappen Action = "did-not-happen" // MarkFailed
+	TakenBack    Action = "taken-back"     // MarkUndone
 	Clear        Action = "clear"          // ClearFlag
 )
 
@@ -43,8 +44,10 @@ func Actions(r ledger.Record) []Action {
 		return []Action{Submit, Reject}
 	case r.State == ledger.Due:
 		return []Action{Reject}
-	case r.State == ledger.Unknown:
+	case r.State == ledger.Unknown, r.State == ledger.Accepted:
 		return []Action{Happened, DidNotHappen}
+	case r.State == ledger.Succeeded && r.Undoes == "":
+		return []Action{TakenBack}
 	case r.State == ledger.Running && flagged:
 		return []Action{Happened}
 	}
@@ -57,6 +60,8 @@ func (a Action) Applies(r ledger.Record) bool {
 	switch {
 	case slices.Contains(Actions(r), a):
 		return true
+	case a == TakenBack:
+		return r.State == ledger.Succeeded && r.Undoes == "" && !IsTransaction(r)
 	case a == Happened && !IsTransaction(r):
 		return r.State != ledger.Undone
 	case a == Happened, a == DidNotHappen:
@@ -80,6 +85,8 @@ func actionOf(e ledger.Event) Action {
 		return Happened
 	case ledger.EventMarkedFailed:
 		return DidNotHappen
+	case ledger.EventMarkedUndone:
+		return TakenBack
 	case ledger.EventCommitted, ledger.EventAborted:
 		if e.Actor == "" { // the application decided it
 			return ""
@@ -171,6 +178,15 @@ func (a Action) words(r ledger.Record) (label, consequence string) {
 		return "Reject", "It will not run, and the caller is shown your note. If it is asked for again, it needs approval."
 	case a == Submit:
 		return "Submit", "You become its requester. The application checks it as your own call and runs it, or makes it a draft again."
+	case a == TakenBack:
+		return "It was taken back", "Only if the service has reversed it, as when a payment bounces. Nothing is sent. " +
+			"It becomes undone, the caller is shown your note, and it can be asked for again under a new key."
+	case a == Happened && r.Partial:
+		return "It happened", "Only once all of it is there. It becomes succeeded, and nothing more is sent. You cannot withdraw this."
+	case a == DidNotHappen && r.Partial:
+		return "It did not happen", "Only once the part that is there has been reversed. It becomes failed, and a new request would send all of it."
+	case a == DidNotHappen && r.State == ledger.Accepted:
+		return "It did not happen", "Only if the service says that it has failed for good. The caller is shown your note, and can ask again under a new key."
 	case a == Clear && txn && r.State == ledger.Due:
 		return "Give up the rollback", "The effects that have not been undone stay in place, and the application stops trying."
 	case a == Clear && r.Flag == ledger.FlagNotUndone:
@@ -182,11 +198,11 @@ func (a Action) words(r ledger.Record) (label, consequence string) {
 	case a == Happened && r.State == ledger.Succeeded:
 		return "It happened", "It has succeeded already. An output is stored only if it has none."
 	case a == Happened && r.State.Settled() && r.Undoes == "":
-		return "It happened", "This contradicts the record, which becomes succeeded and is flagged. It cannot be taken back."
+		return "It happened", "This contradicts the record, which becomes succeeded and is flagged. You cannot withdraw this."
 	case a == Happened && r.Attempts == 0 && !r.State.Settled():
-		return "It happened", "This ledger has never sent it, and now never will: it becomes succeeded. It cannot be taken back."
+		return "It happened", "This ledger has never sent it, and now never will: it becomes succeeded. You cannot withdraw this."
 	case a == Happened:
-		return "It happened", "It becomes succeeded, and a repeat of the call is told so. It cannot be taken back."
+		return "It happened", "It becomes succeeded, and a repeat of the call is told so. You cannot withdraw this."
 	case txn && r.State == ledger.Running:
 		return "Abort", "The application will undo its steps, in reverse order."
 	case txn:

@@ -30,10 +30,23 @@ func closed(r ledger.Record) bool {
 	return IsTransaction(r) && r.State == ledger.Unknown && r.Flag == ""
 }
 
+// takenBack reports whether r was undone by its service, and not by a rollback.
+func takenBack(r ledger.Record) bool {
+	return r.State == ledger.Undone && slices.ContainsFunc(r.History, func(e ledger.Event) bool {
+		return e.Kind == ledger.EventMarkedUndone && e.Round == r.Round
+	})
+}
+
 // State names r's state for a person.
 func State(r ledger.Record) string {
 	if closed(r) {
 		return "closed"
+	}
+	if r.Partial && r.State == ledger.Unknown {
+		return "partial"
+	}
+	if takenBack(r) {
+		return "taken back"
 	}
 	return Words(r.State)
 }
@@ -66,10 +79,20 @@ func Advise(r ledger.Record, related ...ledger.Record) Advice {
 	default:
 		a.Why = standing(r, related) + because(r)
 	}
+	if r.SeparateFrom != "" {
+		a.Why += " " + separateFrom(r)
+	}
 	if earlier := earlierEffects(r); earlier != "" {
 		a.Why = fmt.Sprintf("%s The latest request (round %d): %s", earlier, r.Round, a.Why)
 	}
 	return a
+}
+
+func separateFrom(r ledger.Record) string {
+	if r.SeparateFrom == r.ID {
+		return "Its caller was shown the earlier request, and confirmed that this one is wanted as well."
+	}
+	return "Its caller was shown intent " + ShortID(r.SeparateFrom) + ", and confirmed that this one is wanted as well."
 }
 
 // earlierEffects tells of the rounds before r's latest that had an effect. It comes
@@ -121,7 +144,7 @@ func because(r ledger.Record) string {
 		return ""
 	}
 	reason := Line(r.Reason)
-	if r.State == ledger.Rejected {
+	if r.State == ledger.Rejected || takenBack(r) {
 		reason = Text(r.Reason) // a person's note
 	}
 	return " Reason: " + strings.TrimSuffix(reason, ".") + "."
@@ -145,7 +168,15 @@ func standing(r ledger.Record, related []ledger.Record) string {
 		default:
 		}
 	}
+	if r.Partial && r.State != ledger.Accepted {
+		return "Some of it happened, and some did not. The application is still at work on it, and will flag it if it cannot finish."
+	}
+	if takenBack(r) {
+		return "It happened, and the service has since taken it back."
+	}
 	switch r.State {
+	case ledger.Accepted:
+		return "The service has accepted it" + as(r) + ", and has yet to say how it ended. It will not be sent again."
 	case ledger.Due:
 		return "It has had no effect yet, and the application will send it."
 	case ledger.Running:
@@ -165,96 +196,10 @@ func standing(r ledger.Record, related []ledger.Record) string {
 	}
 }
 
-const (
-	checkApplication = "Check that the application is running, with this tool and its worker, and that the tool is not paused."
-	recordFinding    = "Record what you find: it happened, or it did not. If you cannot tell, leave it."
-)
-
-func adviseFlag(r ledger.Record, related []ledger.Record) (why string, next []string) {
-	switch r.Flag {
-	case ledger.FlagUnknown:
-		return "It may have happened, and no machine can tell. The layer will not send it again." + because(r),
-			[]string{searchService(r), recordFinding}
-	case ledger.FlagOverdue:
-		return adviseOverdue(r, related)
-	case ledger.FlagClock:
-		return "It was written at a time that is still in the future here. Nothing is sent for it until the clock catches up.",
-			[]string{"Compare the clocks of this machine and of every host that uses the ledger, and correct the wrong one."}
-	case ledger.FlagContradicted:
-		return "A success came to light after it was taken not to have happened. There may be two effects.",
-			[]string{"Count the effects at the service, under the key of each round in the history.",
-				"Reverse any extra one by hand, and tell whoever heard that it had failed.", "Clear the flag."}
-	case ledger.FlagLeftOpen:
-		return "The transaction was neither committed nor aborted in time. Its steps' effects stand meanwhile.",
-			append(settleFirst(related), "Have the application run it again, or decide it: commit to keep the steps, abort to undo them.")
-	case ledger.FlagNotUndone:
-		return adviseNotUndone(r, related)
-	default:
-		return "It is flagged for a reason that this release does not know.", []string{"Read it with the application's release of execlayer."}
+// as names the job that the service made of r, if it has said.
+func as(r ledger.Record) string {
+	if r.RemoteID == "" {
+		return ""
 	}
-}
-
-func searchService(r ledger.Record) string {
-	s := "Search the service for the key " + r.IdempotencyKey + ", or for these arguments"
-	for _, e := range r.History {
-		if e.Kind == ledger.EventSent && e.Round == r.Round {
-			return Line(s + " from " + Stamp(e.Time) + " on.")
-		}
-	}
-	return Line(s + ".")
-}
-
-// listed ends a sentence with names, if there are any.
-func listed(names string) string {
-	if names == "" {
-		return "."
-	}
-	return ": " + names + "."
-}
-
-// settleFirst advises on those of a transaction's steps and undos that have not ended.
-func settleFirst(related []ledger.Record) []string {
-	open := named(related, func(r ledger.Record) bool { return !r.State.Settled() && (r.Undoes == "" || r.State != ledger.Due) })
-	if open == "" {
-		return nil
-	}
-	return []string{"First settle what has not ended, since it may have taken effect" + listed(open)}
-}
-
-func adviseOverdue(r ledger.Record, related []ledger.Record) (why string, next []string) {
-	switch {
-	case IsTransaction(r):
-		return "The transaction's rollback should have ended by now.",
-			slices.Concat([]string{"Check that the application is running, with its steps' tools and its worker, and that none of them is paused."},
-				settleFirst(related),
-				[]string{"Only if no application will finish it, give up the rollback, or reverse by hand what still stands and record that" +
-					listed(standingSteps(r, related))})
-	case r.State == ledger.Due:
-		return "It was accepted and should have been sent by now. It has had no effect." + because(r),
-			[]string{checkApplication, "If it is no longer wanted, reject it."}
-	case r.State == ledger.Running:
-		return "Its attempt has run far past its deadline, and its process is still alive. It may have happened.",
-			[]string{searchService(r), "If it is there, record that it happened. If not, restart the process that is stuck, and look again."}
-	default:
-		return "It may have happened, and the application should have found out by now." + because(r),
-			[]string{checkApplication, searchService(r), recordFinding}
-	}
-}
-
-func adviseNotUndone(r ledger.Record, related []ledger.Record) (why string, next []string) {
-	switch {
-	case IsTransaction(r):
-		return "The transaction was aborted, and not every step could be undone.",
-			append(settleFirst(related), "Reverse by hand what still stands"+listed(standingSteps(r, related)),
-				"Record that it was reversed or, to leave it in place, clear the flag.")
-	case r.Undoes != "" && reversed(related):
-		return "This undo failed, and its step has since been reversed by hand." + because(r), []string{"Do not reverse it again. Clear the flag."}
-	case r.Undoes != "":
-		return "This undo failed, so the effect of " + ShortID(r.Undoes) + " is still there." + because(r),
-			[]string{"Reverse that effect by hand, and record that this undo happened" + listed(named(related, func(ledger.Record) bool { return true })),
-				"Or, to leave it in place, clear the flag."}
-	default:
-		return "Its transaction was aborted, and this effect is still there." + because(r),
-			[]string{"Reverse it by hand, or decide to keep it.", "Record which on its transaction, " + ShortID(r.Transaction) + "."}
-	}
+	return " as " + Line(r.RemoteID)
 }

@@ -178,6 +178,7 @@ func (d *desk) do(a display.Action, r ledger.Record) error {
 	default:
 		return map[display.Action]func(context.Context, ledger.Ref, string) error{
 			display.Approve: d.Approve, display.Reject: d.Reject, display.DidNotHappen: d.MarkFailed, display.Clear: d.ClearFlag,
+			display.TakenBack: d.MarkUndone,
 		}[a](d.operator, r.Ref(), "")
 	}
 }

@@ -17,7 +17,7 @@ const (
 	Good    Tone = "good"    // the effect happened
 	Bad     Tone = "bad"     // it did not
 	Doubt   Tone = "doubt"   // nobody can tell
-	Waiting Tone = "waiting" // for a person
+	Waiting Tone = "waiting" // for a person, or for the service
 )
 
 // Words spells a state, a flag or a status for a person: "awaiting approval".
@@ -32,7 +32,7 @@ func StateTone(s ledger.State) Tone {
 		return Bad
 	case ledger.Unknown:
 		return Doubt
-	case ledger.Draft, ledger.AwaitingApproval:
+	case ledger.Draft, ledger.AwaitingApproval, ledger.Accepted:
 		return Waiting
 	default:
 		return Plain
@@ -45,11 +45,12 @@ func EventTone(e ledger.Event) Tone {
 	case ledger.EventSucceeded, ledger.EventFound, ledger.EventMarkedSucceeded, ledger.EventCommitted:
 		return Good
 	case ledger.EventRefused, ledger.EventDenied, ledger.EventExpired, ledger.EventRejected,
-		ledger.EventMarkedFailed, ledger.EventAborted, ledger.EventReturned:
+		ledger.EventMarkedFailed, ledger.EventAborted, ledger.EventReturned, ledger.EventMarkedUndone:
 		return Bad
-	case ledger.EventInDoubt, ledger.EventLapsed, ledger.EventLookupFailed, ledger.EventFlagged:
+	case ledger.EventInDoubt, ledger.EventLapsed, ledger.EventLookupFailed, ledger.EventFlagged,
+		ledger.EventPartial, ledger.EventDoubled, ledger.EventRecheckMissed:
 		return Doubt
-	case ledger.EventApprovalRequested, ledger.EventApproved, ledger.EventSubmitted:
+	case ledger.EventApprovalRequested, ledger.EventApproved, ledger.EventSubmitted, ledger.EventAccepted:
 		return Waiting
 	default:
 		return Plain
@@ -66,14 +67,14 @@ func Sentence(e ledger.Event) string {
 
 // Detail returns the error, reason or note that goes with [Headline], if any.
 func Detail(e ledger.Event) string {
-	if e.Kind == ledger.EventApprovalRequested || e.Kind == ledger.EventFlagged {
+	if e.Kind == ledger.EventApprovalRequested || e.Kind == ledger.EventFlagged || e.Kind == ledger.EventConfirmed {
 		return "" // an ID, and what the headline says
 	}
 	if ByPerson(e) {
 		return Text(e.Detail) // a note keeps its lines. An error, which can quote a model, does not
 	}
-	if e.Kind == ledger.EventSuperseded && e.Detail != "" && hadEffect(e.State) {
-		return "its remote ID was " + Line(e.Detail)
+	if id := replacedID(e); id != "" {
+		return "its remote ID was " + Line(id)
 	}
 	return Line(e.Detail)
 }
@@ -112,6 +113,8 @@ func ofCall(e ledger.Event) string {
 			return who(e) + " drafted it" + byRule(e)
 		}
 		return who(e) + " asked for it" + byRule(e)
+	case ledger.EventConfirmed:
+		return who(e) + " confirmed that it is separate from " + ShortID(e.Detail)
 	case ledger.EventTold:
 		return fmt.Sprintf("%s was told %q", who(e), Words(e.Status))
 	case ledger.EventSuperseded:
@@ -160,6 +163,16 @@ func ofAttempt(e ledger.Event) string {
 		return "A lookup found nothing, which is not proof"
 	case ledger.EventLookupFailed:
 		return "A lookup could not tell"
+	case ledger.EventAccepted:
+		return "The service accepted it, and its outcome comes later"
+	case ledger.EventPartial:
+		return "A lookup found only part of the effect"
+	case ledger.EventDoubled:
+		return "A lookup found more than one effect"
+	case ledger.EventRechecked:
+		return "A recheck at the service found nothing to change the outcome"
+	case ledger.EventRecheckMissed:
+		return "A recheck did not find the effect, so the lookup or its lag may be wrong"
 	default:
 		return ""
 	}
@@ -197,6 +210,8 @@ func ofPerson(e ledger.Event) string {
 			return who(e) + " confirmed that its effects were reversed by hand"
 		}
 		return who(e) + " confirmed that it did not happen"
+	case ledger.EventMarkedUndone:
+		return who(e) + " confirmed that the service took it back"
 	case ledger.EventFlagged:
 		return fmt.Sprintf("It was flagged for a person as %q", Words(e.Detail))
 	case ledger.EventFlagCleared:

@@ -3,6 +3,7 @@ package display
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"example.com/execlayer"
@@ -48,8 +49,14 @@ func ToolName(r ledger.Record) string {
 	return Line(r.Tool)
 }
 
-// RemoteIDs returns what the service calls r's effect.
-func RemoteIDs(r ledger.Record) string { return Line(r.RemoteID) }
+// RemoteIDs returns what the service calls r's effect or, if that was doubled, each of them.
+func RemoteIDs(r ledger.Record) string {
+	ids := r.RemoteIDs
+	if r.RemoteID != "" && !slices.Contains(ids, r.RemoteID) {
+		ids = slices.Concat([]string{r.RemoteID}, ids)
+	}
+	return Line(strings.Join(ids, ", "))
+}
 
 // named lists those of rs that pick chooses, so that a person can find each at its service.
 func named(rs []ledger.Record, pick func(ledger.Record) bool) string {

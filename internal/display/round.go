@@ -31,31 +31,60 @@ func Rounds(r ledger.Record) []Round {
 	happened, replaced := roundsIn(r.History)
 	var rounds []Round
 	for _, n := range pastEffects(happened, replaced, r.Round) {
-		end := replaced[n]
-		past := ledger.Record{
-			ID: r.ID, Tool: r.Tool, State: ledger.Succeeded, Round: n, Created: r.Created, Actor: r.Actor,
-			Args: end.Args, IdempotencyKey: machine.RoundKey(r.ID, n), Undoes: r.Undoes,
-		}
-		if hadEffect(end.State) {
-			past.State, past.RemoteID = end.State, end.Detail
-		}
-		for _, e := range r.History {
-			if e.Round == n && e.Kind == ledger.EventRequested {
-				past.Actor, past.RequestID, past.Rule = execlayer.Actor{ID: e.Actor, Tenant: r.Actor.Tenant}, e.RequestID, e.Rule
-			}
-		}
 		when, dated := happened[n]
 		if !dated { // History has left that event out
-			when = end.Time
+			when = replaced[n].Time
 		}
-		past.Updated = when
-		rounds = append(rounds, Round{past, when, true, true})
+		rounds = append(rounds, Round{pastRound(r, n, replaced[n], when), when, true, true})
 	}
 	latest := Round{Record: r, When: r.Updated, Effect: hadEffect(r.State) && !IsTransaction(r)}
 	if when, ok := happened[r.Round]; ok && hadEffect(r.State) {
 		latest.When = when
 	}
+	// A record keeps the IDs of a doubled effect into later rounds, whose own they are not.
+	if e, ok := lastDoubled(r); ok {
+		if i := slices.IndexFunc(rounds, func(past Round) bool { return past.Round == e.Round }); i >= 0 {
+			rounds[i].RemoteIDs, latest.RemoteIDs = r.RemoteIDs, nil
+		}
+	}
 	return append(rounds, latest)
+}
+
+// pastRound returns what r's History says of round n, which the event end replaced.
+func pastRound(r ledger.Record, n int, end ledger.Event, when time.Time) ledger.Record {
+	past := ledger.Record{
+		ID: r.ID, Tool: r.Tool, State: ledger.Succeeded, Round: n, Created: r.Created, Updated: when, Actor: r.Actor,
+		Args: end.Args, RemoteID: replacedID(end), IdempotencyKey: machine.RoundKey(r.ID, n), Undoes: r.Undoes,
+	}
+	for _, e := range r.History {
+		if e.Round != n {
+			continue
+		}
+		if past.History = append(past.History, e); e.Kind == ledger.EventRequested {
+			past.Actor, past.RequestID, past.Rule = execlayer.Actor{ID: e.Actor, Tenant: r.Actor.Tenant}, e.RequestID, e.Rule
+		}
+		if e.Kind == ledger.EventMarkedUndone || end.State == ledger.Undone {
+			past.State = ledger.Undone
+		}
+	}
+	return past
+}
+
+// replacedID returns the remote ID of the round that e replaced, if that had one.
+func replacedID(e ledger.Event) string {
+	if e.Kind != ledger.EventSuperseded || e.State == ledger.Draft || e.State == ledger.AwaitingApproval {
+		return ""
+	}
+	return e.Detail
+}
+
+func lastDoubled(r ledger.Record) (ledger.Event, bool) {
+	for _, e := range slices.Backward(r.History) {
+		if e.Kind == ledger.EventDoubled {
+			return e, true
+		}
+	}
+	return ledger.Event{}, false
 }
 
 // Latest returns the round that r describes.
@@ -84,7 +113,9 @@ func roundsIn(history []ledger.Event) (happened map[int]time.Time, replaced map[
 		// The late success of an old round takes the place of a newer round that has
 		// none. That is one effect, which the record keeps under the newer number.
 		if i > 0 && history[i-1].Kind == ledger.EventSuperseded {
-			heir[e.Round] = history[i-1].Round
+			if heir[e.Round] = history[i-1].Round; history[i-1].State == ledger.Accepted {
+				heir[e.Round]++ // an accepted round keeps its number, since news of it is to come
+			}
 		}
 		if n := max(e.Round, heir[e.Round]); happened[n].IsZero() {
 			happened[n] = e.Time
@@ -152,6 +183,7 @@ type Effect struct {
 	Actor          string          `json:"actor"`
 	Args           json.RawMessage `json:"args"` // null if erased, or an earlier round's and over 4 KiB
 	RemoteID       string          `json:"remote_id"`
+	RemoteIDs      []string        `json:"remote_ids,omitempty"` // if it was found doubled
 	IdempotencyKey string          `json:"idempotency_key"`
 }
 
@@ -160,7 +192,7 @@ func Effects(rounds []Round) (effects []Effect) {
 	for _, r := range rounds {
 		if r.Effect {
 			effects = append(effects, Effect{IntentID: r.ID, Round: r.Round, Tool: r.Tool, State: r.State, Time: r.When,
-				Tenant: r.Actor.Tenant, Actor: r.Actor.ID, Args: r.Args, RemoteID: r.RemoteID, IdempotencyKey: r.IdempotencyKey})
+				Tenant: r.Actor.Tenant, Actor: r.Actor.ID, Args: r.Args, RemoteID: r.RemoteID, RemoteIDs: r.RemoteIDs, IdempotencyKey: r.IdempotencyKey})
 		}
 	}
 	return effects
@@ -194,6 +226,6 @@ func (f Filter) Rounds(r ledger.Record) []Round {
 
 // States lists every state.
 func States() []ledger.State {
-	return []ledger.State{ledger.Draft, ledger.AwaitingApproval, ledger.Due, ledger.Running,
+	return []ledger.State{ledger.Draft, ledger.AwaitingApproval, ledger.Due, ledger.Running, ledger.Accepted,
 		ledger.Succeeded, ledger.Failed, ledger.Unknown, ledger.Rejected, ledger.Undone}
 }

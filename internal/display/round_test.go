@@ -60,7 +60,7 @@ func TestEveryRoundThatHadAnEffectIsDatedOnce(t *testing.T) {
 	r := pay(-1500)
 
 	require.Equal(t, *paid, centsOf(t, r))
-	require.Regexp(t, `^2 earlier requests happened, the last on .* \(round 4\): It did not happen`, display.Advise(r).Why)
+	require.Regexp(t, `^2 earlier requests happened, the last on .* \(re_2\)\. .* \(round 4\): It did not happen`, display.Advise(r).Why)
 	day := display.Filter{States: []ledger.State{ledger.Succeeded}, From: first, To: first.Add(time.Hour)}.Rounds(r)
 	require.Len(t, day, 1)
 	require.Equal(t, 1, day[0].Round)

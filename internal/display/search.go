@@ -35,6 +35,7 @@ func RecordFit(r ledger.Record, query string) Fit {
 	ids := []string{r.ID, r.IdempotencyKey, r.Transaction, r.Undoes}
 	texts := []string{r.Tool, r.Actor.ID, r.Actor.Tenant, r.RequestID, r.Conversation, r.RequestText,
 		r.RemoteID, r.Rule, r.Reason, searchable(r.Args), searchable(r.Output)}
+	texts = append(texts, r.RemoteIDs...)
 	for _, e := range r.History {
 		ids = append(ids, e.IdempotencyKey)
 		if e.Kind == ledger.EventSuperseded {
@@ -51,7 +52,7 @@ func EventFit(e ledger.Event, query string) Fit {
 }
 
 func eventTexts(e ledger.Event) []string {
-	if e.Kind == ledger.EventApprovalRequested {
+	if e.Kind == ledger.EventApprovalRequested || e.Kind == ledger.EventConfirmed {
 		e.Detail = "" // an ID
 	}
 	return []string{e.Actor, e.RequestID, e.Detail, searchable(e.Args)}

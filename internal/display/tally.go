@@ -31,10 +31,17 @@ type Counts struct {
 	Found int `json:"found_by_lookup"`
 	// Refused counts calls that were denied, invalid, limited, unavailable or in conflict.
 	Refused int `json:"refused"`
+
+	// Accepted counts the rounds whose outcome the service has yet to give.
+	Accepted int `json:"accepted"`
+	// Doubled counts the times that a lookup found more than one effect of a round.
+	Doubled int `json:"doubled"`
 }
 
-// Outcomes returns the sum of the five outcomes.
-func (c Counts) Outcomes() int { return c.Succeeded + c.Failed + c.Unknown + c.Rejected + c.Undone }
+// Outcomes returns the sum of the outcomes.
+func (c Counts) Outcomes() int {
+	return c.Succeeded + c.Failed + c.Unknown + c.Rejected + c.Undone + c.Accepted
+}
 
 // Bucket is the counts of one step of time.
 type Bucket struct {
@@ -124,8 +131,15 @@ func reached(e ledger.Event) ledger.State {
 	switch {
 	case isSuccess(e.Kind):
 		return ledger.Succeeded // State may be a later round's
-	case e.IntentID == "", slices.Contains([]ledger.EventKind{ledger.EventCalled, ledger.EventTold, ledger.EventNotified,
-		ledger.EventFlagged, ledger.EventFlagCleared, ledger.EventSuperseded}, e.Kind):
+	case e.Kind == ledger.EventMarkedUndone:
+		return ledger.Undone
+	case e.Kind == ledger.EventMarkedFailed:
+		return ledger.Failed
+	case e.IntentID == "", e.Kind == ledger.EventAccepted && e.State != ledger.Accepted:
+		return ""
+	case slices.Contains([]ledger.EventKind{ledger.EventCalled, ledger.EventTold, ledger.EventNotified, ledger.EventFlagged,
+		ledger.EventFlagCleared, ledger.EventSuperseded, ledger.EventLookupFailed, ledger.EventPartial, ledger.EventDoubled,
+		ledger.EventRechecked, ledger.EventRecheckMissed}, e.Kind):
 		return ""
 	}
 	return e.State
@@ -175,7 +189,11 @@ func (c *counter) add(e ledger.Event) error {
 	case ledger.EventCalled:
 		c.change(e.Tool, bucket, func(n *Counts) { n.addCall(e) })
 	case ledger.EventFound:
-		c.change(e.Tool, bucket, func(n *Counts) { n.Found++ })
+		if c.rounds[c.key(e)].state != ledger.Accepted { // whose reply was never lost
+			c.change(e.Tool, bucket, func(n *Counts) { n.Found++ })
+		}
+	case ledger.EventDoubled:
+		c.change(e.Tool, bucket, func(n *Counts) { n.Doubled++ })
 	default:
 	}
 	if state := reached(e); state != "" {
@@ -184,9 +202,13 @@ func (c *counter) add(e ledger.Event) error {
 	return nil
 }
 
+func (c *counter) key(e ledger.Event) uint64 {
+	return maphash.String(c.seed, e.IntentID) + uint64(e.Round)
+}
+
 // reach moves e's round from wherever it was counted to its new outcome.
 func (c *counter) reach(e ledger.Event, now outcome) (err error) {
-	key := maphash.String(c.seed, e.IntentID) + uint64(e.Round)
+	key := c.key(e)
 	was, seen := c.rounds[key]
 	if !seen && e.Kind != ledger.EventRequested {
 		// The round began before the span, and may have ended there too. A webhook
@@ -196,7 +218,8 @@ func (c *counter) reach(e ledger.Event, now outcome) (err error) {
 			return err
 		}
 	}
-	if c.rounds[key] = was; was.state == now.state {
+	// Late word that a round happened does not bring back what has been undone.
+	if c.rounds[key] = was; was.state == now.state || was.state == ledger.Undone {
 		return nil
 	}
 	c.rounds[key] = now
@@ -242,6 +265,8 @@ func (c *Counts) addOutcome(s ledger.State, n int) {
 		c.Rejected += n
 	case ledger.Undone:
 		c.Undone += n
+	case ledger.Accepted:
+		c.Accepted += n
 	default:
 	}
 }

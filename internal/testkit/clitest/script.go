@@ -118,6 +118,7 @@ func call(ts *testscript.TestScript, _ bool, args []string) {
 	flags := flag.NewFlagSet("call", flag.ContinueOnError)
 	flags.StringVar(&r.Actor.ID, "as", "agent", "")
 	flags.StringVar(&r.Actor.Tenant, "tenant", "", "")
+	flags.StringVar(&r.Request, "request", "", "")
 	flags.BoolVar(&r.Abort, "abort", false, "")
 	flags.BoolVar(&r.Detach, "detach", false, "")
 	ts.Check(flags.Parse(args))

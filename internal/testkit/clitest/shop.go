@@ -35,11 +35,12 @@ const (
 
 // request is what a script asks of the shop.
 type request struct {
-	Actor  execlayer.Actor
-	Tool   string
-	Args   json.RawMessage
-	Abort  bool // make the call the one step of a transaction, and abort that
-	Detach bool // do not wait for the reply
+	Actor   execlayer.Actor
+	Request string
+	Tool    string
+	Args    json.RawMessage
+	Abort   bool // make the call the one step of a transaction, and abort that
+	Detach  bool // do not wait for the reply
 }
 
 type payment struct {
@@ -47,7 +48,8 @@ type payment struct {
 	Cents int64  `json:"cents"`
 	Note  string `json:"note,omitempty"`
 	Card  string `json:"card,omitempty"`
-	// Fault is "lose" for a lost reply, "drop" for a lost request, "refuse" or "hang".
+	// Fault is "lose" for a lost reply, "drop" for a lost request, "refuse", "hang",
+	// "accept" for an outcome that comes later, "twice" for a request that is delivered twice, or "half".
 	Fault string `json:"fault,omitempty"`
 }
 
@@ -96,7 +98,7 @@ func shop(ctx context.Context, where string) (err error) {
 		if in.Decode(&r) != nil {
 			break
 		}
-		reply = answer(execlayer.WithActor(ctx, r.Actor), layer, r)
+		reply = answer(execlayer.WithRequest(execlayer.WithActor(ctx, r.Actor), execlayer.Request{ID: r.Request}), layer, r)
 	}
 	return nil
 }
@@ -145,6 +147,20 @@ func stock(layer *execlayer.Layer) {
 		return receipt{ID: fmt.Sprint("re_", p.Order)}, strings.Contains(string(world), fmt.Sprintf("credit %d ", p.Order)), err
 	}
 	execlayer.MustWrap(layer, credit)
+
+	payout := tool("payout", time.Minute)
+	payout.Retry.Attempts, payout.LookupLag = 1, time.Millisecond
+	payout.LookupAll = func(_ context.Context, p payment) ([]receipt, error) {
+		if p.Fault == "half" {
+			return nil, retry.Partial(errors.New("1 of 2 transfers is there"))
+		}
+		return []receipt{{ID: fmt.Sprint("re_", p.Order)}, {ID: fmt.Sprint("re_", p.Order, "b")}}, nil
+	}
+	execlayer.MustWrap(layer, payout)
+
+	gift := tool("gift", time.Minute)
+	gift.PerRequest, gift.ConfirmRepeats = true, time.Hour
+	execlayer.MustWrap(layer, gift)
 }
 
 func pay(tool string, p payment) (receipt, error) {
@@ -164,7 +180,12 @@ func pay(tool string, p payment) (receipt, error) {
 	switch p.Fault {
 	case "hang":
 		time.Sleep(time.Hour)
-	case "lose", "drop":
+	case "accept":
+		return receipt{}, retry.Accepted(fmt.Sprint("Job.", p.Order))
+	case "twice":
+		_, err := pay(tool, payment{Order: p.Order, Cents: p.Cents, Fault: "lose"})
+		return receipt{}, err
+	case "lose", "drop", "half":
 		return receipt{}, errors.New(strings.TrimSpace("connection reset " + p.Note))
 	}
 	return receipt{ID: fmt.Sprint("re_", p.Order)}, nil

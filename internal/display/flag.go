@@ -1,0 +1,128 @@
+package display
+
+import (
+	"cmp"
+	"slices"
+
+	"example.com/execlayer/ledger"
+)
+
+const (
+	checkApplication = "Check that the application is running, with this tool and its worker, and that the tool is not paused."
+	recordFinding    = "Record what you find: it happened, or it did not. If you cannot tell, leave it."
+)
+
+func adviseFlag(r ledger.Record, related []ledger.Record) (why string, next []string) {
+	switch r.Flag {
+	case ledger.FlagDoubled:
+		return adviseDoubled(r)
+	case ledger.FlagUnknown:
+		if r.Partial {
+			return "Some of it happened, and some did not. The layer will not send it again." + because(r),
+				[]string{searchService(r), "Finish it by hand and record that it happened, or reverse the part that is there and record that it did not."}
+		}
+		return "It may have happened, and no machine can tell. The layer will not send it again." + because(r),
+			[]string{searchService(r), recordFinding}
+	case ledger.FlagOverdue:
+		return adviseOverdue(r, related)
+	case ledger.FlagClock:
+		return "It was written at a time that is still in the future here. Nothing is sent for it until the clock catches up.",
+			[]string{"Compare the clocks of this machine and of every host that uses the ledger, and correct the wrong one."}
+	case ledger.FlagContradicted:
+		return "A success came to light after it was taken not to have happened. There may be two effects.",
+			[]string{"Count the effects at the service, under the key of each round in the history.",
+				"Reverse any extra one by hand, and tell whoever heard that it had failed.", "Clear the flag."}
+	case ledger.FlagLeftOpen:
+		return "The transaction was neither committed nor aborted in time. Its steps' effects stand meanwhile.",
+			append(settleFirst(related), "Have the application run it again, or decide it: commit to keep the steps, abort to undo them.")
+	case ledger.FlagNotUndone:
+		return adviseNotUndone(r, related)
+	default:
+		return "It is flagged for a reason that this release does not know.", []string{"Read it with the application's release of execlayer."}
+	}
+}
+
+func adviseDoubled(r ledger.Record) (why string, next []string) {
+	key := r.IdempotencyKey
+	if e, ok := lastDoubled(r); ok {
+		key = cmp.Or(e.IdempotencyKey, key)
+	}
+	find := "Search the service for the key " + Line(key) + ": it has more than one effect."
+	if len(r.RemoteIDs) > 0 {
+		find = "Open each of these at the service: " + RemoteIDs(r) + "."
+	}
+	keep := "Keep one, and reverse the others by hand. The layer deletes nothing."
+	if slices.Contains(r.RemoteIDs, r.RemoteID) {
+		keep = "Keep " + Line(r.RemoteID) + ", which callers were given, and reverse the others by hand. The layer deletes nothing."
+	}
+	return "It happened more than once: the service has several effects of one request.", []string{find, keep, "Clear the flag."}
+}
+
+func searchService(r ledger.Record) string {
+	s := "Search the service for the key " + r.IdempotencyKey + ", or for these arguments"
+	for _, e := range r.History {
+		if e.Kind == ledger.EventSent && e.Round == r.Round {
+			return Line(s + " from " + Stamp(e.Time) + " on.")
+		}
+	}
+	return Line(s + ".")
+}
+
+// listed ends a sentence with names, if there are any.
+func listed(names string) string {
+	if names == "" {
+		return "."
+	}
+	return ": " + names + "."
+}
+
+// settleFirst advises on those of a transaction's steps and undos that have not ended.
+func settleFirst(related []ledger.Record) []string {
+	open := named(related, func(r ledger.Record) bool { return !r.State.Settled() && (r.Undoes == "" || r.State != ledger.Due) })
+	if open == "" {
+		return nil
+	}
+	return []string{"First settle what has not ended, since it may have taken effect" + listed(open)}
+}
+
+func adviseOverdue(r ledger.Record, related []ledger.Record) (why string, next []string) {
+	switch {
+	case IsTransaction(r):
+		return "The transaction's rollback should have ended by now.",
+			slices.Concat([]string{"Check that the application is running, with its steps' tools and its worker, and that none of them is paused."},
+				settleFirst(related),
+				[]string{"Only if no application will finish it, give up the rollback, or reverse by hand what still stands and record that" +
+					listed(standingSteps(r, related))})
+	case r.State == ledger.Accepted:
+		return "The service accepted it" + as(r) + ", and should have said by now how it ended. It may yet happen.",
+			[]string{"Ask the service how it stands" + listed(RemoteIDs(r)), "Check that the application's lookup or webhook for it works.",
+				"Record how it ended. If it is still pending, leave it."}
+	case r.State == ledger.Due:
+		return "It was allowed and should have been sent by now. It has had no effect." + because(r),
+			[]string{checkApplication, "If it is no longer wanted, reject it."}
+	case r.State == ledger.Running:
+		return "Its attempt has run far past its deadline, and its process is still alive. It may have happened.",
+			[]string{searchService(r), "If it is there, record that it happened. If not, restart the process that is stuck, and look again."}
+	default:
+		return "It may have happened, and the application should have found out by now." + because(r),
+			[]string{checkApplication, searchService(r), recordFinding}
+	}
+}
+
+func adviseNotUndone(r ledger.Record, related []ledger.Record) (why string, next []string) {
+	switch {
+	case IsTransaction(r):
+		return "The transaction was aborted, and not every step could be undone.",
+			append(settleFirst(related), "Reverse by hand what still stands"+listed(standingSteps(r, related)),
+				"Record that it was reversed or, to leave it in place, clear the flag.")
+	case r.Undoes != "" && reversed(related):
+		return "This undo failed, and its step has since been reversed by hand." + because(r), []string{"Do not reverse it again. Clear the flag."}
+	case r.Undoes != "":
+		return "This undo failed, so the effect of " + ShortID(r.Undoes) + " is still there." + because(r),
+			[]string{"Reverse that effect by hand, and record that this undo happened" + listed(named(related, func(ledger.Record) bool { return true })),
+				"Or, to leave it in place, clear the flag."}
+	default:
+		return "Its transaction was aborted, and this effect is still there." + because(r),
+			[]string{"Reverse it by hand, or decide to keep it.", "Record which on its transaction, " + ShortID(r.Transaction) + "."}
+	}
+}
