@@ -2,6 +2,8 @@ package console
 
 import (
 	"net/http"
+	"slices"
+	"sort"
 
 	"example.com/execlayer/internal/display"
 	"example.com/execlayer/ledger"
@@ -43,8 +45,11 @@ func (h *handler) showInbox(w http.ResponseWriter, r *http.Request) error {
 		case rec.State == ledger.Draft:
 			q = drafts
 		}
-		if q.Count++; q.Count <= pageRows {
-			q.Rows = append(q.Rows, h.row(r.Context(), rec))
+		// The ledger lists by last event, which is not how long each has waited.
+		q.Count++
+		since := display.NeedSince(rec)
+		if at := sort.Search(len(q.Rows), func(i int) bool { return q.Rows[i].When.After(since) }); at < pageRows {
+			q.Rows = slices.Insert(q.Rows[:min(len(q.Rows), pageRows-1)], at, h.row(r.Context(), rec))
 		}
 		return false
 	})

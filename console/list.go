@@ -84,11 +84,12 @@ type row struct {
 
 func date(t time.Time) string { return t.UTC().Format("2 Jan 2006 15:04") }
 
-// row returns r as it stands, with the time since its last event.
+// row returns r as it stands, with how long it has needed a person.
 func (h *handler) row(ctx context.Context, r ledger.Record) row {
+	since := display.NeedSince(r)
 	v := row{
 		ID: r.ID, Anchor: r.ID, Tool: display.ToolName(r), Summary: display.Brief(r.Args, 160), Actor: display.Line(r.Actor.ID),
-		Status: capital(display.State(r)), Tone: display.RecordTone(r), When: r.Updated, Date: display.Ago(r.Updated, h.now()),
+		Status: capital(display.State(r)), Tone: display.RecordTone(r), When: since, Date: display.Ago(since, h.now()),
 	}
 	if r.Flag != "" && r.Flag != ledger.FlagUnknown {
 		v.Status = capital(display.Words(r.Flag))

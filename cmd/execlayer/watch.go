@@ -81,14 +81,7 @@ type notice struct {
 const maxNoticeArgs = 16 << 10
 
 func noticeOf(r ledger.Record, related ...ledger.Record) notice {
-	n := notice{Type: "intent.needs_person", Timestamp: r.Created}
-	for _, e := range r.History {
-		switch e.Kind {
-		case ledger.EventRequested, ledger.EventApprovalRequested, ledger.EventReturned, ledger.EventFlagged, ledger.EventDoubled:
-			n.Timestamp = e.Time
-		default:
-		}
-	}
+	n := notice{Type: "intent.needs_person", Timestamp: display.NeedSince(r)}
 	d := &n.Data
 	d.ID, d.Ref, d.Tool, d.State, d.Flag, d.Actor, d.Advice = r.ID, r.Ref(), r.Tool, r.State, r.Flag, r.Actor, display.Advise(r, related...)
 	d.RemoteID, d.RemoteIDs, d.Partial = r.RemoteID, r.RemoteIDs, r.Partial

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/ledger"
@@ -121,6 +122,19 @@ func earlierEffects(r ledger.Record) string {
 	return s + "."
 }
 
+// NeedSince returns when r came to need a person. Its last event can be much
+// later, since lookups go on while it waits.
+func NeedSince(r ledger.Record) time.Time {
+	for _, e := range slices.Backward(r.History) {
+		switch e.Kind {
+		case ledger.EventRequested, ledger.EventApprovalRequested, ledger.EventReturned, ledger.EventFlagged, ledger.EventDoubled:
+			return e.Time
+		default:
+		}
+	}
+	return r.Created
+}
+
 // Approvers says whose approval r still needs, or nothing if it needs none.
 func Approvers(r ledger.Record) string {
 	a := r.Approval
@@ -184,6 +198,9 @@ func standing(r ledger.Record, related []ledger.Record) string {
 	case ledger.Unknown:
 		return "It may have happened. The application is still trying to find out, and will flag it if it cannot."
 	case ledger.Succeeded:
+		if e, ok := lastDoubled(r); ok && e.Round == r.Round {
+			return "It happened more than once, and a person has dealt with that" + listed(RemoteIDs(r))
+		}
 		return "It happened."
 	case ledger.Failed:
 		return "It did not happen."

@@ -170,7 +170,7 @@ func ofAttempt(e ledger.Event) string {
 	case ledger.EventDoubled:
 		return "A lookup found more than one effect"
 	case ledger.EventRechecked:
-		return "A recheck at the service found nothing to change the outcome"
+		return "It was rechecked at the service"
 	case ledger.EventRecheckMissed:
 		return "A recheck did not find the effect, so the lookup or its lag may be wrong"
 	default:

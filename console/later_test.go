@@ -1,0 +1,83 @@
+package console_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"example.com/execlayer"
+	"example.com/execlayer/execlayertest"
+	"example.com/execlayer/ledger"
+	"example.com/execlayer/retry"
+)
+
+func TestInboxAgeIsNotResetByLookups(t *testing.T) {
+	a := newApp(t)
+	execlayer.MustWrap(a.layer, execlayer.Tool[refund, receipt]{Name: "batch", Run: a.bank.Run, KeyFields: []string{"order"},
+		Retry: retry.Policy{Attempts: 1}, LookupLag: time.Second,
+		Lookup: func(context.Context, refund) (receipt, bool, error) {
+			return receipt{}, false, retry.Partial(errors.New("1 of 2 is there"))
+		}})
+	a.bank.Script(execlayertest.LoseReply)
+	older := a.ask("batch", refund{Order: 1}).IntentID
+	newer := a.unknown(2, execlayertest.LoseReply)
+	a.clock.Advance(3 * time.Hour)
+	require.Len(t, a.effects(), 2)
+
+	require.Equal(t, []string{older, newer}, a.get("").rows())
+	require.Regexp(t, "^Partial .* 3h ago$", a.get("").part("row-"+older).text())
+}
+
+func TestDoubledEffectIsStillToldOnceClearedAndStaysWithItsRound(t *testing.T) {
+	a := newApp(t)
+	execlayer.MustWrap(a.layer, execlayer.Tool[refund, receipt]{Name: "twice", Run: a.bank.Run, KeyFields: []string{"order"},
+		RepeatAfter: time.Minute, RemoteID: func(r receipt) string { return r.ID },
+		LookupAll: func(context.Context, refund) ([]receipt, error) { return []receipt{{"re_1"}, {"re_1b"}}, nil }})
+	a.bank.Script(execlayertest.LoseReply)
+	id := a.ask("twice", refund{Order: 1}).IntentID
+	require.Contains(t, a.intent(id).press("clear").text(), "It happened more than once, and a person has dealt with that: re_1, re_1b.")
+
+	a.clock.Advance(time.Hour)
+	a.ask("twice", refund{Order: 1})
+	require.Regexp(t, "round 1 · re_1, re_1b · key .* round 2 · re_2 · key", a.intent(id).part("rounds").text())
+}
+
+func TestNewsOfAnEarlierRoundIsCountedForThatRound(t *testing.T) {
+	a := newApp(t)
+	execlayer.MustWrap(a.layer, execlayer.Tool[refund, receipt]{Name: "payout", KeyFields: []string{"order"}, RepeatAfter: time.Minute,
+		Run: func(ctx context.Context, in refund) (receipt, error) {
+			job, _ := a.bank.Run(ctx, in)
+			return receipt{}, retry.Accepted(job.ID)
+		}})
+	id := a.ask("payout", refund{Order: 1}).IntentID
+	first := ledger.Ref(a.intent(id).press("happened").form().Get("ref"))
+	a.ask("payout", refund{Order: 1}) // it hears of the success
+	a.clock.Advance(time.Hour)
+	require.Equal(t, execlayer.Pending, a.ask("payout", refund{Order: 1}).Status)
+	require.NoError(t, a.layer.MarkUndone(a.asPerson(), first, "bounced"))
+	require.Len(t, a.effects(), 2)
+
+	require.Equal(t, "Accepted", a.intent(id).part("status").text())
+	require.Regexp(t, "Taken back payout .* round 1 · re_1", a.intent(id).part("rounds").text())
+	outcomes := a.get("?view=outcomes").text()
+	require.Contains(t, outcomes, "0 succeeded, 0 failed or rejected, 1 undone, 1 accepted")
+}
+
+func TestClearingTheLastFlagOfAnOldRecordIsASuccess(t *testing.T) {
+	a := newApp(t)
+	id := a.unknown(1, execlayertest.LoseReply)
+	a.clock.Advance(time.Hour)
+	failed := a.intent(id).press("did-not-happen")
+	r, err := a.layer.Get(a.asPerson(), id)
+	require.NoError(t, err)
+	require.NoError(t, a.layer.MarkSucceeded(a.asPerson(), r.Ref(), nil, ""))
+	require.Equal(t, "Contradicted", failed.refreshed().part("status").text())
+
+	a.clock.Advance(40 * 24 * time.Hour) // retention erases it as soon as the flag goes
+	p := a.intent(id).press("clear", "note", "one refund only")
+	require.NotContains(t, p.html, `id="problem"`)
+	require.Equal(t, "Succeeded", p.part("status").text())
+}
