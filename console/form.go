@@ -59,10 +59,10 @@ type form struct {
 }
 
 type button struct {
-	Action             display.Action
-	Label, Consequence string
-	Primary            bool
-	Obstacle           string // why this person cannot use it
+	Action                         display.Action
+	Label, Imperative, Consequence string
+	Primary                        bool
+	Obstacle                       string // why this person cannot use it
 }
 
 func newForm(r ledger.Record, actor execlayer.Actor, args string, t typed) form {
@@ -72,7 +72,7 @@ func newForm(r ledger.Record, actor execlayer.Actor, args string, t typed) form 
 		HasOutput: slices.Contains(actions, display.Happened) && !display.IsTransaction(r) && r.Undoes == "",
 	}
 	for _, a := range actions {
-		b := button{Action: a, Label: a.Label(r), Consequence: a.Consequence(r), Obstacle: a.Obstacle(r, actor)}
+		b := button{Action: a, Label: a.Label(r), Imperative: a.Imperative(r), Consequence: a.Consequence(r), Obstacle: a.Obstacle(r, actor)}
 		// The page does not lean towards either answer to "did it happen?".
 		b.Primary = b.Obstacle == "" && (a == display.Approve || a == display.Submit)
 		f.Buttons = append(f.Buttons, b)

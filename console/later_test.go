@@ -23,6 +23,8 @@ func TestInboxAgeIsNotResetByLookups(t *testing.T) {
 		}})
 	a.bank.Script(execlayertest.LoseReply)
 	older := a.ask("batch", refund{Order: 1}).IntentID
+	a.clock.Advance(time.Minute)
+	require.Len(t, a.effects(), 1) // and the lookup flags it
 	newer := a.unknown(2, execlayertest.LoseReply)
 	a.clock.Advance(3 * time.Hour)
 	require.Len(t, a.effects(), 2)

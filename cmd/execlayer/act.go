@@ -144,11 +144,7 @@ func instead(r ledger.Record) (lines string) {
 }
 
 func (d *deed) question(r ledger.Record, actor execlayer.Actor) string {
-	what := d.action.Label(r)
-	if rest, ok := strings.CutPrefix(what, "It "); ok {
-		what = "Record that it " + rest
-	}
-	return what + ", as " + withRoles(actor) + "?"
+	return d.action.Imperative(r) + ", as " + withRoles(actor) + "?"
 }
 
 func (d *deed) preview(s *screen, r ledger.Record, steps []ledger.Record, details func(*screen)) {

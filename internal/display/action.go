@@ -161,6 +161,14 @@ func (a Action) Label(r ledger.Record) string {
 	return label
 }
 
+// Imperative is [Action.Label] for a place where "It happened" would read as a statement.
+func (a Action) Imperative(r ledger.Record) string {
+	if rest, ok := strings.CutPrefix(a.Label(r), "It "); ok {
+		return "Record that it " + rest
+	}
+	return a.Label(r)
+}
+
 // Consequence says what follows if a is done to r.
 func (a Action) Consequence(r ledger.Record) string {
 	_, consequence := a.words(r)
