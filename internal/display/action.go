@@ -46,7 +46,7 @@ func Actions(r ledger.Record) []Action {
 		return []Action{Reject}
 	case r.State == ledger.Unknown, r.State == ledger.Accepted:
 		return []Action{Happened, DidNotHappen}
-	case r.State == ledger.Succeeded && r.Undoes == "":
+	case outcomeOf(r) == ledger.Succeeded && r.Undoes == "":
 		return []Action{TakenBack}
 	case r.State == ledger.Running && flagged:
 		return []Action{Happened}

@@ -40,14 +40,15 @@ func takenBack(r ledger.Record) bool {
 
 // State names r's state for a person.
 func State(r ledger.Record) string {
-	if closed(r) {
+	switch {
+	case closed(r):
 		return "closed"
-	}
-	if r.Partial && r.State == ledger.Unknown {
+	case r.Partial && r.State == ledger.Unknown:
 		return "partial"
-	}
-	if takenBack(r) {
+	case takenBack(r):
 		return "taken back"
+	case serverError(r):
+		return "server error"
 	}
 	return Words(r.State)
 }
@@ -60,7 +61,7 @@ func RecordTone(r ledger.Record) Tone {
 	case closed(r):
 		return Plain
 	}
-	return StateTone(r.State)
+	return StateTone(outcomeOf(r))
 }
 
 // Advise says where r stands and, if it needs a person, what to check next.
@@ -184,6 +185,9 @@ func standing(r ledger.Record, related []ledger.Record) string {
 	}
 	if r.Partial && r.State != ledger.Accepted {
 		return "Some of it happened, and some did not. The application is still at work on it, and will flag it if it cannot finish."
+	}
+	if serverError(r) {
+		return "The server answered with an error, which is in the output. It was stored as the call's result, and nothing shows that it had an effect."
 	}
 	if takenBack(r) {
 		return "It happened, and the service has since taken it back."

@@ -37,7 +37,7 @@ func Rounds(r ledger.Record) []Round {
 		}
 		rounds = append(rounds, Round{pastRound(r, n, replaced[n], when), when, true, true})
 	}
-	latest := Round{Record: r, When: r.Updated, Effect: hadEffect(r.State) && !IsTransaction(r)}
+	latest := Round{Record: r, When: r.Updated, Effect: hadEffect(outcomeOf(r)) && !IsTransaction(r)}
 	if when, ok := happened[r.Round]; ok && hadEffect(r.State) {
 		latest.When = when
 	}
@@ -220,7 +220,7 @@ func (f Filter) Query() ledger.Query {
 // Rounds returns those of r's [Rounds] that f selects.
 func (f Filter) Rounds(r ledger.Record) []Round {
 	return slices.DeleteFunc(Rounds(r), func(r Round) bool {
-		return len(f.States) > 0 && !slices.Contains(f.States, r.State) || r.When.Before(f.From) || !f.To.IsZero() && !r.When.Before(f.To)
+		return len(f.States) > 0 && !slices.Contains(f.States, outcomeOf(r.Record)) || r.When.Before(f.From) || !f.To.IsZero() && !r.When.Before(f.To)
 	})
 }
 

@@ -130,3 +130,21 @@ func TestAnOutputAddedToAnOldSuccessIsNotCountedAgain(t *testing.T) {
 	require.Equal(t, display.Counts{Succeeded: 1}, d.lastDay().Total)
 	require.Empty(t, d.lastDay().Warning())
 }
+
+func TestAServersErrorThatWasStoredAsASuccessIsShownAsAnError(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	execlayer.MustWrap(d.Layer, execlayer.Tool[json.RawMessage, json.RawMessage]{Name: "billing/refund", KeyFields: []string{"n"},
+		Run: func(_ context.Context, answer json.RawMessage) (json.RawMessage, error) { return answer, nil }})
+	for answer, want := range map[string]string{
+		`{"n":1,"isError":true}`: "server error", `{"n":2,"execlayer/error":{"code":-32603}}`: "server error",
+		`{"n":3,"isError":false}`: "succeeded", `{"n":4,"quoted":{"isError":true}}`: "succeeded",
+	} {
+		r, err := d.Get(d.operator, d.Call(d.as("execute"), "billing/refund", json.RawMessage(answer)).IntentID)
+		require.NoError(t, err)
+		require.Equal(t, want, display.State(r))
+		require.Equal(t, want == "succeeded", display.Advise(r).Why == "It happened.")
+		require.Equal(t, want == "succeeded", display.Latest(r).Effect)
+	}
+	require.Equal(t, display.Counts{Calls: 4, Succeeded: 2, Failed: 2}, d.lastDay().Total)
+}

@@ -71,7 +71,13 @@ const maxBuckets = 48
 // Transactions and undos are left out, since their steps are counted.
 func Count(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery) (*Tally, error) {
 	c := counter{Tally: newTally(q.After, q.Before), seed: maphash.MakeSeed(), rounds: map[uint64]outcome{}}
-	c.before = func(e ledger.Event) (ledger.State, error) { return stateBefore(ctx, l, e, q.After) }
+	c.record = func(id string) (ledger.Record, error) {
+		r, err := l.Get(ctx, id)
+		if errors.Is(err, execlayer.ErrNotFound) { // pruned
+			return r, nil
+		}
+		return r, err
+	}
 	first := q.Before
 	for e, err := range l.Audit(ctx, q) {
 		if err == nil {
@@ -112,18 +118,14 @@ func trimmedBefore(ctx context.Context, l *execlayer.Layer, q ledger.AuditQuery,
 	return false, nil
 }
 
-// stateBefore returns where e's round stood at t, as far as its record remembers.
-func stateBefore(ctx context.Context, l *execlayer.Layer, e ledger.Event, t time.Time) (state ledger.State, _ error) {
-	r, err := l.Get(ctx, e.IntentID)
-	if errors.Is(err, execlayer.ErrNotFound) {
-		return "", nil
-	}
-	for _, old := range r.History {
-		if s := reached(old); s != "" && old.Round == e.Round && !old.Time.After(t) {
+// stateAt returns where a round of r stood at t, as far as r remembers.
+func stateAt(r ledger.Record, round int, t time.Time) (state ledger.State) {
+	for _, e := range r.History {
+		if s := reached(e); s != "" && e.Round == round && !e.Time.After(t) {
 			state = s
 		}
 	}
-	return state, err
+	return state
 }
 
 // reached returns the state in which e left its round, or nothing if e is not about that.
@@ -168,7 +170,7 @@ type counter struct {
 	*Tally
 	seed   maphash.Seed
 	rounds map[uint64]outcome // by a hash of ID and round, which keeps a million of them small
-	before func(ledger.Event) (ledger.State, error)
+	record func(id string) (ledger.Record, error)
 }
 
 // outcome is where a round is counted.
@@ -207,15 +209,25 @@ func (c *counter) key(e ledger.Event) uint64 {
 }
 
 // reach moves e's round from wherever it was counted to its new outcome.
-func (c *counter) reach(e ledger.Event, now outcome) (err error) {
+func (c *counter) reach(e ledger.Event, now outcome) error {
 	key := c.key(e)
 	was, seen := c.rounds[key]
 	if !seen && e.Kind != ledger.EventRequested {
 		// The round began before the span, and may have ended there too. A webhook
 		// that adds an output to last month's success is no success of today.
-		was.bucket = uncounted
-		if was.state, err = c.before(e); err != nil {
+		r, err := c.record(e.IntentID)
+		if err != nil {
 			return err
+		}
+		was = outcome{stateAt(r, e.Round, c.From), uncounted}
+	}
+	if e.Kind == ledger.EventSucceeded && proxied(e.Tool) { // only its output tells an error from a success
+		r, err := c.record(e.IntentID)
+		if err != nil {
+			return err
+		}
+		if r.Round == e.Round && serverError(r) {
+			now.state = ledger.Failed
 		}
 	}
 	// Late word that a round happened does not bring back what has been undone.
