@@ -70,6 +70,14 @@ type Config struct {
 	// first seals; all are tried for opening. To rotate, put a new key in front.
 	SealKeys [][]byte
 
+	// SigningKey signs the approvals that are made through this layer. It is the
+	// text of a NAME.key from "execlayer keygen". Keep it where no agent can read it.
+	SigningKey string
+
+	// TrustedKeys, each the text of a NAME.pub, make this layer count only the
+	// approvals that one of them has signed. Any other is asked for again.
+	TrustedKeys []string
+
 	// AuditRetention is how long the audit trail is kept. It is stored in the
 	// ledger, for every process. Zero leaves it as it is: at first, 30 days.
 	AuditRetention time.Duration
@@ -158,6 +166,7 @@ func (c Config) forEngine() engine.Config {
 	}
 	return engine.Config{
 		Namespace: c.Namespace, Versions: maps.Clone(c.Versions), Policy: c.Policy, SealKeys: c.SealKeys,
+		SigningKey: c.SigningKey, TrustedKeys: c.TrustedKeys,
 		Clock: c.Clock, Logger: cmp.Or(c.Logger, slog.Default()), Lease: cmp.Or(c.Lease, 15*time.Second),
 		NoWorker: c.NoWorker, AuditRetention: c.AuditRetention, Resume: c.Resume, Notify: c.Notify, OnEvent: c.OnEvent,
 	}

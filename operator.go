@@ -153,6 +153,31 @@ func (l *Layer) Prune(ctx context.Context, before time.Time, progress func(prune
 	return l.engine.Desk.Prune(ctx, before, progress)
 }
 
+// Erase does now, to a settled record, what Retention does later, and blanks the
+// text and arguments of its events in the audit trail, all of which it reads.
+// The intent's identity stays, so a repeat is still not sent. The note stays
+// too: keep out of it what is being erased.
+//
+// It is [ErrStale] for a record that is open, flagged, or part of an unfinished
+// transaction. After any other error, call it again.
+func (l *Layer) Erase(ctx context.Context, seen ledger.Ref, note string) error {
+	return l.engine.Desk.Erase(ctx, seen, note)
+}
+
+// Checkpoint adds the audit trail's new events to its Merkle log, and returns
+// the log's checkpoint, signed with signingKey. Keep that outside the ledger, for
+// "execlayer verify". Call it on a timer: it takes no lock, and gives way to calls.
+// It needs no actor.
+//
+// The key is the text of a NAME.key from "execlayer keygen". A log that another
+// key has signed is extended only if that key's NAME.pub is among formerKeys.
+//
+// A layer's first checkpoint, and one a day, looks through the whole trail. The
+// others may leave an event that was stored over ten minutes late until then.
+func (l *Layer) Checkpoint(ctx context.Context, signingKey string, formerKeys ...string) ([]byte, error) {
+	return l.engine.Desk.Checkpoint(ctx, signingKey, formerKeys)
+}
+
 // Verify reads the whole ledger, while it is in use, and returns an error that
 // wraps [ledger.ErrDamaged] if a record is unreadable or disagrees with the
 // indexes. If progress is not nil, it is called with the records checked so far.

@@ -8,7 +8,10 @@ require (
 	go.etcd.io/bbolt v1.5.0
 )
 
-require github.com/dlclark/regexp2/v2 v2.13.3 // indirect
+require (
+	github.com/dlclark/regexp2/v2 v2.13.3 // indirect
+	golang.org/x/mod v0.42.0 // indirect
+)
 
 require (
 	github.com/dbos-inc/dbos-transact-golang v1.9.0

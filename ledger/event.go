@@ -31,6 +31,11 @@ type Event struct {
 	// Args holds arguments that no record keeps, up to 4 KiB: those of a read,
 	// of a refused call, or that a new round or an edit replaced.
 	Args json.RawMessage `json:"args,omitempty" wire:"15"`
+
+	// In the audit trail, an approval names the request that it answers, and has
+	// all of the approved Args, with their Digest in hexadecimal.
+	ApprovalID string `json:"approval_id,omitempty"`
+	Digest     string `json:"digest,omitempty"`
 }
 
 // EventKind says what happened. Later releases may add kinds.
@@ -42,6 +47,7 @@ const (
 	EventPaused  EventKind = "paused"
 	EventResumed EventKind = "resumed"
 	EventPruned  EventKind = "pruned"
+	EventErased  EventKind = "erased" // a person erased a record's content, or text in the trail
 )
 
 // Events of an intent's requests, attempts and lookups.

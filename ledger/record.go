@@ -149,6 +149,10 @@ type Approver struct {
 	Actor policy.Actor `json:"actor" wire:"1"`
 	Time  time.Time    `json:"time" wire:"2"`
 	Note  string       `json:"note,omitempty" wire:"3"`
+
+	// Signature is what was agreed to, signed, if the approval was made with a
+	// signing key. It is a note in the format of golang.org/x/mod/sumdb/note.
+	Signature string `json:"signature,omitempty" wire:"4"`
 }
 
 // NeedsPerson reports whether r is flagged, a draft or awaiting approval.

@@ -19,14 +19,14 @@ func approveCommand(a *app) *cobra.Command {
 	d.do = func(ctx context.Context, l *execlayer.Layer, seen ledger.Ref) error {
 		return l.Approve(ctx, seen, d.note)
 	}
-	return d.command(a, &cobra.Command{
+	return a.signsApprovals(d.command(a, &cobra.Command{
 		Use:   "approve ID",
 		Short: "Approve a call, which the application then runs",
 		Long: `Approve a call. Once it has enough approvals, the application runs exactly the arguments that you were shown.
 The requester cannot approve. If the rule names roles, give yours with --role.`,
 		Example: `  execlayer approve 3f2a --role manager --note "customer sent photos"
   execlayer approve "$ref" --as ada --yes --json`,
-	})
+	}))
 }
 
 func rejectCommand(a *app) *cobra.Command {

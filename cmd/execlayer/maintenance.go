@@ -74,7 +74,7 @@ A restored backup forgets every intent that came after it, and would let those c
 }
 
 func verifyCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	return a.verifiesLog(&cobra.Command{
 		Use:   "verify",
 		Short: "Check the whole ledger for damage",
 		Long: fmt.Sprintf(`Check that every record can be read and agrees with the indexes and, in a file, that every page is sound.
@@ -95,7 +95,7 @@ The application goes on meanwhile. In a file, its writes pause at the start, whi
 				}{n}, "The ledger is sound: %s.", plural(n, "record"))
 			})
 		},
-	}
+	})
 }
 
 // verify checks s, and returns how many records it holds.

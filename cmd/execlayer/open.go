@@ -128,7 +128,11 @@ func (a *app) withLayerOn(ctx context.Context, s store, f func(context.Context, 
 	if err != nil {
 		return err
 	}
-	layer, err := execlayer.New(s, execlayer.Config{NoWorker: true, SealKeys: keys})
+	signingKey, _, err := a.signingKey()
+	if err != nil {
+		return err
+	}
+	layer, err := execlayer.New(s, execlayer.Config{NoWorker: true, SealKeys: keys, SigningKey: signingKey})
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,8 @@ type app struct {
 	roles    []string
 	tenant   string
 	keysFile string
+
+	signingKeyFile string
 }
 
 // run executes a command line and returns the exit code.
@@ -38,7 +40,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		if err := cmd.ValidateRequiredFlags(); err != nil {
 			return err
 		}
-		err := cmp.Or(cmd.ValidateFlagGroups(), refuseEmpty(cmd, "ledger", "tenant", "as", "to"), refuseLongNote(cmd))
+		err := cmp.Or(cmd.ValidateFlagGroups(), refuseEmpty(cmd, "ledger", "tenant", "as", "to", "signing-key"), refuseLongNote(cmd))
 		began = err == nil
 		return err
 	}
@@ -113,6 +115,7 @@ Whoever can write the ledger is an operator: --as and --role are taken on trust.
 		pauseCommand(a), resumeCommand(a))
 	group("serve", "Serve:", watchCommand(a), consoleCommand(a), proxyCommand(a))
 	group("care", "Look after the ledger:", backupCommand(a), verifyCommand(a), compactCommand(a), pruneCommand(a), migrateCommand(a))
+	group("prove", "Prove and forget:", keygenCommand(a), checkpointCommand(a), eraseCommand(a))
 	fitHelp(root, min(cmp.Or(terminalWidth(a.stdout), 80), roomy))
 	return root
 }

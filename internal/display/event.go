@@ -134,6 +134,11 @@ func ofCall(e ledger.Event) string {
 		return who(e) + " resumed " + cmp.Or(e.Tool, "every tool")
 	case ledger.EventPruned:
 		return who(e) + " pruned the ledger"
+	case ledger.EventErased:
+		if e.IntentID == "" {
+			return who(e) + " erased text from the trail"
+		}
+		return who(e) + " erased its content"
 	default:
 		return ""
 	}

@@ -32,6 +32,7 @@ import (
 	"example.com/execlayer/internal/engine/tool"
 	"example.com/execlayer/internal/engine/txn"
 	"example.com/execlayer/internal/engine/worker"
+	"example.com/execlayer/internal/evidence"
 	"example.com/execlayer/internal/records"
 	"example.com/execlayer/internal/secret"
 	"example.com/execlayer/ledger"
@@ -44,6 +45,8 @@ type Config struct {
 	Versions       map[string]string
 	Policy         policy.Policy
 	SealKeys       [][]byte
+	SigningKey     string
+	TrustedKeys    []string
 	Clock          process.Clock
 	Logger         *slog.Logger
 	Lease          time.Duration
@@ -73,6 +76,10 @@ func New(store ledger.Store, chain stages.Chain, cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	approvals, err := evidence.NewApprovalKeys(cfg.SigningKey, cfg.TrustedKeys)
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), process.Timeout)
 	defer cancel()
 	db, err := records.Open(ctx, store)
@@ -88,12 +95,12 @@ func New(store ledger.Store, chain stages.Chain, cfg Config) (*Engine, error) {
 	tools := &tool.Registry{}
 	settings := tool.Settings{Namespace: cfg.Namespace, Versions: cfg.Versions, HasKeys: len(keys) > 0, Notify: cfg.Notify != nil}
 	auth := &authority.Authority{Policy: cfg.Policy, Keys: keys, DB: db, Log: cfg.Logger}
-	drv := &driver.Driver{Process: p, Journal: j, Authority: auth, Keys: keys, Resume: cfg.Resume}
+	drv := &driver.Driver{Process: p, Journal: j, Authority: auth, Keys: keys, Approvals: approvals, Resume: cfg.Resume}
 	txns := &txn.Coordinator{Process: p, Journal: j, Tools: tools, Driver: drv, Keys: keys, Settings: settings}
 	e := &Engine{
 		Settings: settings, Tools: tools, Txns: txns, process: p, journal: j,
 		Calls:  &stages.Runner{Chain: chain, Process: p, Journal: j, Tools: tools, Authority: auth, Driver: drv, Keys: keys},
-		Desk:   &operator.Desk{Process: p, Journal: j, Tools: tools, Authority: auth, Txns: txns, Keys: keys},
+		Desk:   &operator.Desk{Process: p, Journal: j, Tools: tools, Authority: auth, Txns: txns, Keys: keys, Approvals: approvals},
 		Worker: &worker.Worker{Process: p, Journal: j, Tools: tools, Driver: drv, Txns: txns, Notify: cfg.Notify, Manual: cfg.NoWorker},
 	}
 	j.OnDue = e.Worker.WakeAt

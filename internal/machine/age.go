@@ -73,7 +73,7 @@ func (t *transition) erase() {
 		a := *t.Approval
 		a.Approvers = nil
 		for _, v := range t.Approval.Approvers {
-			a.Approvers = append(a.Approvers, ledger.Approver{Actor: v.Actor, Time: v.Time})
+			a.Approvers = append(a.Approvers, ledger.Approver{Actor: v.Actor, Time: v.Time, Signature: v.Signature})
 		}
 		t.Approval = &a
 	}

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"cmp"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"strconv"
@@ -19,12 +20,12 @@ func (r *Record) approved() bool { return r.Approval != nil && !r.Approval.Expir
 // for. If not, it asks for approval or, if the round is in doubt, bars the resend.
 // It runs before every attempt, so a policy that has become stricter applies to
 // work that was accepted earlier.
-func (t *transition) checkApproval(d policy.Decision) bool {
+func (t *transition) checkApproval(d policy.Decision, proof *Proof) bool {
 	need := ledger.Approval{Roles: d.Approvers, Needed: max(1, d.Approvals)}
 	reason := d.Reason
 	switch {
 	// A rollback that waited for approval would leave a transaction half done.
-	case t.Undoes != "":
+	case t.Undoes != "" && (proof == nil || proof.Undo):
 		return true
 	case t.Distrust != nil:
 		// A person said no. An agent must not get round that by asking again with
@@ -43,9 +44,12 @@ func (t *transition) checkApproval(d policy.Decision) bool {
 	// The policy may ask for other roles or more people than it did. The
 	// agreements that still qualify are kept, so nobody has to approve twice.
 	if t.approved() {
-		need.Approvers = t.validApprovers(need.Roles)
-		if len(need.Approvers) >= need.Needed {
+		valid := t.validApprovers(need.Roles)
+		if need.Approvers = proof.believed(t, valid); len(need.Approvers) >= need.Needed {
 			return true
+		}
+		if len(need.Approvers) < len(valid) {
+			reason = "an approval of it was not signed by a trusted key, and does not count"
 		}
 	}
 	// "Awaiting approval" would say that nothing has been sent, which is untrue.
@@ -90,14 +94,20 @@ func qualifies(a policy.Actor, roles []string) bool {
 
 // Approve is one person's agreement. Nobody can approve what they asked for or
 // submitted, and nobody counts twice, so two approvals always mean two people.
-type Approve struct{ Order }
+type Approve struct {
+	Order
+	Sign func(*Record, ledger.Approver) (string, error) // nil: it is not signed
+}
 
 func (e Approve) apply(t *transition) error {
 	if err := e.check(t, ledger.AwaitingApproval); err != nil {
 		return err
 	}
 	a := *t.Approval
-	a.Approvers = t.validApprovers(a.Roles)
+	// A signed agreement replaces an unsigned one in the same name, which anyone could have typed.
+	a.Approvers = slices.DeleteFunc(t.validApprovers(a.Roles), func(v ledger.Approver) bool {
+		return e.Sign != nil && v.Signature == "" && v.Actor.ID == e.By.ID
+	})
 	switch {
 	case e.By.ID == t.Actor.ID, e.By.ID == t.Asker():
 		return fmt.Errorf("%w: the requester cannot approve; ask someone else", ErrForbidden)
@@ -106,7 +116,14 @@ func (e Approve) apply(t *transition) error {
 	case slices.ContainsFunc(a.Approvers, func(v ledger.Approver) bool { return v.Actor.ID == e.By.ID }):
 		return fmt.Errorf("%w: you have already approved, and it needs %d different people", ErrForbidden, a.Needed)
 	}
-	a.Approvers = append(a.Approvers, ledger.Approver{Actor: e.By, Time: t.stamp(), Note: Brief(e.Note)})
+	approver := ledger.Approver{Actor: e.By, Time: t.stamp(), Note: Brief(e.Note)}
+	if e.Sign != nil {
+		var err error
+		if approver.Signature, err = e.Sign(&t.Record, approver); err != nil {
+			return err
+		}
+	}
+	a.Approvers = append(a.Approvers, approver)
 	if len(a.Approvers) >= a.Needed {
 		// The approval lasts only as long as its oldest agreement. Dated from the
 		// last, it would let a send rest on a yes that had already expired.
@@ -117,6 +134,9 @@ func (e Approve) apply(t *transition) error {
 	}
 	t.Approval = &a
 	e.log(t, ledger.EventApproved)
+	// The trail can outlive the record's arguments, and must still say what was approved.
+	inTrail := &t.Change.Events[len(t.Change.Events)-1]
+	inTrail.ApprovalID, inTrail.Args, inTrail.Digest = a.ID, t.Args, hex.EncodeToString(t.Digest[:])
 	return nil
 }
 

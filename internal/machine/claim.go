@@ -16,12 +16,13 @@ type Claim struct {
 	Decision policy.Decision
 	Token    uint64     // random, not zero
 	Checked  *Arguments // the checked form of a submitted edit
+	Proof    *Proof     // nil unless approvals must be signed
 }
 
 func (e Claim) apply(t *transition) error {
 	// The policy judged the record as it was then. If it has changed since, the
 	// decision may be about other arguments, and nothing is claimed.
-	if t.Ref() == e.Seen && t.next().Do == Send {
+	if t.Ref() == e.Seen && e.Proof.judged(&t.Record) && t.next().Do == Send {
 		if e.Checked != nil {
 			t.setArgs(*e.Checked)
 		}
@@ -36,7 +37,7 @@ func (t *transition) claim(c Claim) {
 	d := c.Decision
 	t.Rule, t.PolicyVersion = d.Rule, d.Version
 	// A clock that is behind would set a lease that others see as already over.
-	if !t.checkApproval(d) || t.clockBehind() || t.now.Before(t.NotBefore) {
+	if !t.checkApproval(d, c.Proof) || t.clockBehind() || t.now.Before(t.NotBefore) {
 		return
 	}
 	// A round has one effect at most, so it is charged once however often it is

@@ -129,6 +129,8 @@ type Change struct {
 	Debits []Charge
 	Forced bool // the debits may exceed their limits
 	Refund []Charge
+
+	InTrail bool // set by the write, if it took Events to the audit trail too
 }
 
 // Exists reports whether the intent has ever been stored.

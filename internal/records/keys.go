@@ -29,6 +29,12 @@ const (
 	ticketPrefix  = "w" // id: the worker that is looking it up
 	aheadPrefix   = "z" // a counter's hash: when its charges from the future were noticed
 	trailPrefix   = "e" // time, writer, sequence: a batch of audit events
+
+	// The Merkle log of the trail. See log.go.
+	logHeadKey     = "Lh" // its latest checkpoint
+	logFenceKey    = "Lf" // no value: its version changes when the trail is blanked or trimmed
+	logEntryPrefix = "Le" // position: one leaf, which stands for a batch
+	witnessPrefix  = "Lw" // a batch's key: what is needed to check its events one by one
 )
 
 // Keys that an older program does not keep. See hints.go, receipts.go and backfill.go.

@@ -15,7 +15,7 @@ const maintenanceBatch = 256
 
 // Prune deletes the closed records last updated before cutoff that choose picks,
 // with their indexes. It calls pruned after each batch.
-func (db *DB) Prune(ctx context.Context, cutoff time.Time, choose func(*machine.Record) bool, pruned func(n int)) error {
+func (db *DB) Prune(ctx context.Context, cutoff time.Time, choose func(*machine.Record) bool, tally *Tally, pruned func(n int)) error {
 	r := ledger.Range{From: closedPrefix, To: closedPrefix + timeBytes(cutoff)}
 	batch := newPace(maintenanceBatch)
 	for races := 0; races < MaxRaces; {
@@ -33,7 +33,7 @@ func (db *DB) Prune(ctx context.Context, cutoff time.Time, choose func(*machine.
 			return !r.Exists() || isOpen(&r) || !r.Timers().Work.IsZero() || !r.Updated.Before(cutoff) || !choose(&r)
 		})
 		if len(rs) > 0 {
-			if _, err := db.store.Swap(ctx, deletions(rs)...); errors.Is(err, ledger.ErrConflict) {
+			if err := tally.swap(ctx, len(rs), deletions(rs)); errors.Is(err, ledger.ErrConflict) {
 				races++
 				continue
 			} else if err != nil {

@@ -69,18 +69,19 @@ func Open(ctx context.Context, store ledger.Store) (*DB, error) {
 // MaxRaces bounds how often one change starts again after losing to another writer.
 const MaxRaces = 1000
 
-// edit replaces one key's value with what f makes of it. f must be idempotent.
-func (db *DB) edit(ctx context.Context, key string, f func([]byte) ([]byte, error)) error {
+// edit replaces one key's value with what f makes of it, and makes the changes
+// along in the same swap. f must be idempotent.
+func (db *DB) edit(ctx context.Context, key string, f func([]byte) ([]byte, error), along ...ledger.Change) error {
 	for range MaxRaces {
 		got, err := db.store.Get(ctx, key)
 		if err != nil {
 			return err
 		}
 		value, err := f(got[0].Value)
-		if err != nil || bytes.Equal(value, got[0].Value) {
+		if err != nil || bytes.Equal(value, got[0].Value) && len(along) == 0 {
 			return err
 		}
-		_, err = db.store.Swap(ctx, ledger.Change{Key: key, Value: value, Expect: got[0].Version})
+		_, err = db.store.Swap(ctx, append([]ledger.Change{{Key: key, Value: value, Expect: got[0].Version}}, along...)...)
 		if !errors.Is(err, ledger.ErrConflict) {
 			return err
 		}
@@ -242,6 +243,7 @@ func (db *DB) Commit(ctx context.Context, updates ...Update) error {
 			changes = appendHintChanges(appendIndexChanges(changes, u), u)
 		}
 	}
+	changes = append(changes, db.eventsAlong(ctx, updates)...)
 	version, err := db.swap(ctx, first.New.Actor.Tenant, first.New.Change, changes)
 	if mayHaveApplied(err) {
 		version, err = db.readBack(ctx, first, changes[0].Value, err)

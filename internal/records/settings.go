@@ -34,8 +34,8 @@ func (db *DB) Pauses(ctx context.Context) ([]ledger.Pause, error) {
 	return c.Pauses, err
 }
 
-// EditControls stores what f makes of the controls. f may run more than once.
-func (db *DB) EditControls(ctx context.Context, f func(*Controls) error) error {
+// EditControls stores what f makes of the controls, with along in the same swap. f may run more than once.
+func (db *DB) EditControls(ctx context.Context, f func(*Controls) error, along ...ledger.Change) error {
 	return db.edit(ctx, controlsKey, func(value []byte) ([]byte, error) {
 		c, err := decodeControls(value)
 		if err == nil {
@@ -45,7 +45,7 @@ func (db *DB) EditControls(ctx context.Context, f func(*Controls) error) error {
 			return nil, err
 		}
 		return wire.Marshal(&c), nil
-	})
+	}, along...)
 }
 
 // Identity is the settings that decide which of a tool's calls are one intent.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
 	"iter"
 	"slices"
 	"sync"
@@ -36,7 +37,7 @@ type Trail struct {
 
 	mu       sync.Mutex
 	events   []ledger.Event
-	batches  []ledger.Change // keyed already, so that storing one twice is harmless
+	batches  []ledger.Change // keyed already, so that none can be stored twice
 	unsaved  int             // their bytes
 	sequence uint32
 	dropped  int
@@ -59,26 +60,97 @@ func (t *Trail) Add(events ...ledger.Event) (full bool) {
 	return t.unsaved >= maxUnsaved/32
 }
 
-// pack turns the events gathered into batches, each within batchSpan of its key's time.
+// pack turns the events gathered into batches that wait for the next Flush.
 func (t *Trail) pack() {
-	slices.SortStableFunc(t.events, func(a, b ledger.Event) int { return a.Time.Compare(b.Time) })
-	for rest := t.events; len(rest) > 0; {
-		n := slices.IndexFunc(rest, func(e ledger.Event) bool { return e.Time.Sub(rest[0].Time) > batchSpan })
-		if n < 0 {
-			n = len(rest)
+	for events := range bySpan(t.events) {
+		if t.unsaved >= maxUnsaved {
+			t.dropped += len(events)
+			continue
 		}
-		t.sequence++
-		key := trailPrefix + timeBytes(rest[0].Time) + string(binary.BigEndian.AppendUint32(t.writer[:], t.sequence))
-		if t.unsaved < maxUnsaved {
-			value := wire.Marshal(&eventBatch{rest[:n]})
-			t.batches, t.unsaved = append(t.batches, ledger.Change{Key: key, Value: value, Expect: ledger.AnyVersion}), t.unsaved+len(value)
-		} else {
-			t.dropped += n
-		}
-		rest = rest[n:]
+		batch := t.batch(events)
+		t.batches, t.unsaved = append(t.batches, batch), t.unsaved+len(batch.Value)
 	}
 	clear(t.events)
 	t.events = t.events[:0]
+}
+
+// bySpan sorts events, and yields them in runs that lie within batchSpan of their first.
+func bySpan(events []ledger.Event) iter.Seq[[]ledger.Event] {
+	slices.SortStableFunc(events, func(a, b ledger.Event) int { return a.Time.Compare(b.Time) })
+	return func(yield func([]ledger.Event) bool) {
+		for rest := events; len(rest) > 0; {
+			n := slices.IndexFunc(rest, func(e ledger.Event) bool { return e.Time.Sub(rest[0].Time) > batchSpan })
+			if n < 0 {
+				n = len(rest)
+			}
+			if !yield(rest[:n]) {
+				return
+			}
+			rest = rest[n:]
+		}
+	}
+}
+
+// batch returns the change that stores a run of events under this writer's next key.
+func (t *Trail) batch(events []ledger.Event) ledger.Change {
+	for i := range events {
+		foldApproval(&events[i])
+	}
+	t.sequence++
+	key := trailPrefix + timeBytes(events[0].Time) + string(binary.BigEndian.AppendUint32(t.writer[:], t.sequence))
+	return ledger.Change{Key: key, Value: wire.Marshal(&eventBatch{events}), Expect: ledger.Absent}
+}
+
+// Changes returns what stores events as part of another swap, in place of Add.
+func (t *Trail) Changes(events ...ledger.Event) (changes []ledger.Change) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pack() // what happened earlier in the same instant keeps its place
+	for run := range bySpan(slices.Clone(events)) {
+		changes = append(changes, t.batch(run))
+	}
+	return changes
+}
+
+type alongKey struct{}
+
+// Along returns a context under which [DB.Commit] stores a change's events in
+// the same swap as the change, and marks it InTrail. It is for what people do:
+// a crash must not leave an approval in force that the trail has never heard of.
+func (t *Trail) Along(ctx context.Context) context.Context {
+	return context.WithValue(ctx, alongKey{}, t)
+}
+
+// eventsAlong returns the changes that store the events of updates, if ctx asks for that.
+func (db *DB) eventsAlong(ctx context.Context, updates []Update) []ledger.Change {
+	t, _ := ctx.Value(alongKey{}).(*Trail)
+	if t == nil || t.db != db {
+		return nil
+	}
+	var events []ledger.Event
+	for _, u := range updates {
+		events, u.New.Change.InTrail = append(events, u.New.Change.Events...), true
+	}
+	return t.Changes(events...)
+}
+
+// foldApproval stores an approval's ID and digest in two fields that its event
+// has no other use for. With fields of their own, the first release could not
+// read any batch that held an approval.
+func foldApproval(e *ledger.Event) {
+	if e.Kind == ledger.EventApproved {
+		e.RequestID, e.Status = e.ApprovalID, e.Digest
+	}
+}
+
+// unfold gives a stored event the fields that are not stored as such.
+func unfold(e *ledger.Event) {
+	if e.Kind == ledger.EventApproved {
+		e.ApprovalID, e.Digest, e.RequestID, e.Status = e.RequestID, e.Status, "", ""
+	}
+	if e.Attempt > 0 {
+		e.IdempotencyKey = machine.RoundKey(e.IntentID, e.Round)
+	}
 }
 
 // Flush stores all that was added before it. On an error the events are kept
@@ -90,10 +162,8 @@ func (t *Trail) Flush(ctx context.Context) (dropped int, err error) {
 	t.pack()
 	batches := slices.Clone(t.batches)
 	t.mu.Unlock()
-	if len(batches) > 0 {
-		if _, err := t.db.swap(ctx, "", machine.Change{}, batches); err != nil {
-			return 0, err
-		}
+	if err := t.store(ctx, batches); err != nil {
+		return 0, err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -103,6 +173,34 @@ func (t *Trail) Flush(ctx context.Context) (dropped int, err error) {
 	t.batches = slices.Delete(t.batches, 0, len(batches))
 	dropped, t.dropped = t.dropped, 0
 	return dropped, nil
+}
+
+// store writes the batches that are not stored yet. A flush that failed may have
+// applied, and writing one again would bring back text that has been erased since.
+func (t *Trail) store(ctx context.Context, batches []ledger.Change) error {
+	ctx, cancel := detach(ctx)
+	defer cancel()
+	if len(batches) == 0 {
+		return nil
+	}
+	if _, err := t.db.store.Swap(ctx, batches...); !errors.Is(err, ledger.ErrConflict) {
+		return err
+	}
+	keys := make([]string, len(batches))
+	for i, b := range batches {
+		keys[i] = b.Key
+	}
+	stored, err := t.db.store.Get(ctx, keys...)
+	var missing []ledger.Change
+	for i, e := range stored {
+		if e.Version == ledger.Absent {
+			missing = append(missing, batches[i])
+		}
+	}
+	if err == nil && len(missing) > 0 {
+		_, err = t.db.store.Swap(ctx, missing...)
+	}
+	return err
 }
 
 // Events yields the stored events that match q, in time order.
@@ -135,52 +233,12 @@ func (db *DB) Events(ctx context.Context, q ledger.AuditQuery) iter.Seq2[ledger.
 			}
 			for _, ev := range b.Events {
 				if within(ev.Time, q.After, q.Before) && (q.Tool == "" || q.Tool == ev.Tool) && (q.IntentID == "" || q.IntentID == ev.IntentID) {
-					if ev.Attempt > 0 {
-						ev.IdempotencyKey = machine.RoundKey(ev.IntentID, ev.Round)
-					}
+					unfold(&ev)
 					pending = append(pending, ev)
 				}
 			}
 			slices.SortStableFunc(pending, func(a, b ledger.Event) int { return a.Time.Compare(b.Time) })
 		}
 		emit(time.Time{})
-	}
-}
-
-type auditSettings struct {
-	Retention time.Duration `wire:"1"`
-}
-
-// KeepEvents sets how long the audit trail is kept, for every process.
-func (db *DB) KeepEvents(ctx context.Context, retention time.Duration) error {
-	return db.edit(ctx, auditKey, func([]byte) ([]byte, error) { return wire.Marshal(&auditSettings{retention}), nil })
-}
-
-// TrimEvents deletes the batches whose events are all older than the trail's
-// retention, which is otherwise if it was never set.
-func (db *DB) TrimEvents(ctx context.Context, now time.Time, otherwise time.Duration) error {
-	got, err := db.store.Get(ctx, auditKey)
-	if err != nil {
-		return err
-	}
-	settings := auditSettings{otherwise}
-	if got[0].Version != ledger.Absent {
-		if err := decode("the audit trail's retention", got[0].Value, &settings); err != nil {
-			return err
-		}
-	}
-	r := ledger.Range{From: trailPrefix, To: trailPrefix + timeBytes(now.Add(-settings.Retention).Add(-batchSpan)), Limit: 64}
-	for {
-		page, err := db.store.Scan(ctx, r)
-		if err != nil || len(page) == 0 {
-			return err
-		}
-		changes := make([]ledger.Change, len(page))
-		for i, e := range page {
-			changes[i] = ledger.Change{Key: e.Key, Expect: ledger.AnyVersion}
-		}
-		if _, err := db.store.Swap(ctx, changes...); err != nil {
-			return err
-		}
 	}
 }

@@ -157,6 +157,9 @@ type callerKey struct{}
 // access performs one ledger operation, with the faults that may come before and after it.
 func (p *process) access(ctx context.Context, verb, key string, do func() error) error {
 	caller, _ := ctx.Value(callerKey{}).(string)
+	if key != "" && key[0] == 'e' {
+		key = "" // the audit trail's keys are random
+	}
 	d, f := p.w.dice(p.name, verb, key, caller), p.w.faults
 	if !p.faulty {
 		f = faults{}
@@ -217,7 +220,7 @@ func (p *process) Scan(ctx context.Context, r ledger.Range) (got []ledger.Entry,
 func (p *process) Swap(ctx context.Context, changes ...ledger.Change) (v ledger.Version, err error) {
 	key := changes[0].Key
 	if changes[0].Expect == ledger.AnyVersion {
-		key = "" // the audit trail's keys are random
+		key = "" // it may be one of the audit trail's
 	}
 	err = p.access(ctx, "swap", key, func() (err error) {
 		v, err = p.w.store.Swap(context.Background(), changes...)

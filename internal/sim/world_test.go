@@ -138,6 +138,7 @@ func (w *world) run() {
 	}
 	operator := w.start("operator", false)
 	people.Go(func() { w.operate(operator) })
+	people.Go(w.audit)
 	d := w.dice("workload")
 	for i := range 2 + d.IntN(5) {
 		k, start := w.kinds[d.IntN(len(w.kinds))], d.upTo(stormLasts/3)

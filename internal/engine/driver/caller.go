@@ -13,7 +13,7 @@ import (
 // Start works out the round that the caller would begin on top of stored, and
 // stores nothing. Follow it with [Drive.Commit], or drop the drive.
 func (v *Drive) Start(stored, proposal *machine.Record, d policy.Decision) *machine.Record {
-	start := machine.Start{Proposal: proposal, Claim: machine.Claim{Decision: d, Token: newToken()}}
+	start := machine.Start{Proposal: proposal, Claim: machine.Claim{Decision: d, Token: newToken(), Proof: v.proof(proposal)}}
 	v.rec, v.act, _ = machine.Step(*stored, start, v.session, v.driver.Process.Now())
 	return &v.rec
 }

@@ -67,7 +67,7 @@ func (v *Drive) check() machine.Event {
 	v.authorized = ctx
 	ctx, cancel := d.Process.WithDeadline(ctx, d.Process.Now().Add(v.tool.Terms.Timeout)) // nobody else would end a check that hangs
 	defer cancel()
-	f := findings{claim: machine.Claim{Seen: v.rec.Ref(), Token: newToken()}}
+	f := findings{claim: machine.Claim{Seen: v.rec.Ref(), Token: newToken(), Proof: v.proof(&v.rec)}}
 	f.denial = v.authorize(ctx, in, &f.claim)
 	f.timedOut = ctx.Err() != nil
 	f.canWait = v.session.Caller == nil || v.ctx.Err() != nil || v.rec.Revalidate || v.rec.Undoes != ""

@@ -13,6 +13,7 @@ import (
 	"example.com/execlayer/internal/engine/journal"
 	"example.com/execlayer/internal/engine/process"
 	"example.com/execlayer/internal/engine/tool"
+	"example.com/execlayer/internal/evidence"
 	"example.com/execlayer/internal/latch"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/secret"
@@ -27,6 +28,7 @@ type Driver struct {
 	Journal   *journal.Journal
 	Authority *authority.Authority
 	Keys      secret.Keys
+	Approvals evidence.ApprovalKeys
 	Resume    func(context.Context, ledger.Record) (context.Context, error) // may be nil
 
 	mu     sync.Mutex

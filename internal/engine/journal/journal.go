@@ -107,7 +107,11 @@ func Sees(a policy.Actor, tenant string) bool {
 func (j *Journal) Announce(r *machine.Record) {
 	if r.Change.Dirty {
 		j.OnDue(r.Wake)
-		j.Emit(r.Change.Events...)
+		if r.Change.InTrail {
+			j.Show(r.Change.Events...)
+		} else {
+			j.Emit(r.Change.Events...)
+		}
 	}
 }
 
@@ -117,6 +121,15 @@ func (j *Journal) Emit(events ...ledger.Event) {
 		return
 	}
 	j.schedule(j.backlog.trail.Add(events...))
+	j.Show(events...)
+}
+
+// Trail returns this process's writer of the audit trail, for events that are
+// stored in the same swap as their change. Those are then passed to Show.
+func (j *Journal) Trail() *records.Trail { return j.backlog.trail }
+
+// Show shows events to the application.
+func (j *Journal) Show(events ...ledger.Event) {
 	if j.onEvent == nil {
 		return
 	}
@@ -128,12 +141,8 @@ func (j *Journal) Emit(events ...ledger.Event) {
 	}
 }
 
-// EmitNow is Emit for what a person does, which is stored before they are
-// answered. The change itself is durable already, so a failure only delays the trail.
-func (j *Journal) EmitNow(events ...ledger.Event) {
-	j.Emit(events...)
-	_ = j.flushTrail()
-}
+// EmitNow stores the events that wait in memory. A failure only delays them.
+func (j *Journal) EmitNow() { _ = j.flushTrail() }
 
 // UndoneLate passes on an undo's success that its rollback did not see, so that
 // its step stops counting as an effect that stands. For any other record it does nothing.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/execlayer/internal/engine/journal"
+	"example.com/execlayer/internal/evidence"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
@@ -18,16 +19,19 @@ func (d *Desk) Prune(ctx context.Context, before time.Time, progress func(pruned
 		if before.IsZero() || before.After(d.Process.Now()) {
 			return errors.New("execlayer: Prune needs a time in the past")
 		}
+		now := d.Process.Now()
+		event := func(n int) ledger.Event {
+			return ledger.Event{Time: now, Kind: ledger.EventPruned, Tenant: a.Tenant, Actor: a.ID, Detail: evidence.PrunedDetail(n, before)}
+		}
 		err := d.Journal.DB.Prune(ctx, before, func(r *machine.Record) bool {
 			return journal.Sees(a, r.Actor.Tenant) && !r.Bound
-		}, tally(&n, progress))
+		}, d.Journal.Trail().Tally(event), tally(&n, progress))
 		// A counter does not say whose it is, so only an operator of all tenants prunes them.
 		if err == nil && a.Tenant == "" {
 			err = d.Journal.DB.PruneCounters(ctx, before)
 		}
 		if n > 0 {
-			d.Journal.EmitNow(ledger.Event{Time: d.Process.Now(), Kind: ledger.EventPruned, Tenant: a.Tenant, Actor: a.ID,
-				Detail: fmt.Sprintf("%d intents last updated before %s", n, before.UTC().Format(time.RFC3339))})
+			d.Journal.Show(event(n))
 		}
 		return err
 	})

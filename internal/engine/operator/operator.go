@@ -5,6 +5,7 @@ package operator
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"example.com/execlayer/internal/engine/authority"
 	"example.com/execlayer/internal/engine/journal"
@@ -13,6 +14,7 @@ import (
 	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/engine/tool"
 	"example.com/execlayer/internal/engine/txn"
+	"example.com/execlayer/internal/evidence"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/secret"
 	"example.com/execlayer/ledger"
@@ -28,6 +30,9 @@ type Desk struct {
 	Authority *authority.Authority
 	Txns      *txn.Coordinator
 	Keys      secret.Keys
+	Approvals evidence.ApprovalKeys
+
+	swept atomic.Pointer[sweep] // of the last checkpoint
 }
 
 // operate runs an operator's action as the context's actor. There must be one,
@@ -80,7 +85,7 @@ func (d *Desk) carryOut(ctx context.Context, r machine.Record, e machine.Event) 
 	if t := d.Tools.Get(r.Tool); t != nil {
 		s.Terms = &t.Terms
 	}
-	_, _, err := d.Journal.Apply(ctx, r, e, s)
+	_, _, err := d.Journal.Apply(d.Journal.Trail().Along(ctx), r, e, s)
 	return err
 }
 

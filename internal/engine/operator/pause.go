@@ -74,13 +74,14 @@ func (d *Desk) Pauses(ctx context.Context) (pauses []ledger.Pause, err error) {
 
 // editPauses gives edit the pauses other than the one for p's tool and tenant.
 func (d *Desk) editPauses(ctx context.Context, kind ledger.EventKind, p ledger.Pause, edit func(others []ledger.Pause, found bool) ([]ledger.Pause, error)) error {
+	event := ledger.Event{Time: p.Time, Kind: kind, Tool: machine.Clip(p.Tool, tool.MaxName), Tenant: p.Tenant, Actor: p.Actor, Detail: p.Note}
 	err := d.Journal.DB.EditControls(ctx, func(c *records.Controls) (err error) {
 		others := slices.DeleteFunc(c.Pauses, func(o ledger.Pause) bool { return o.Tool == p.Tool && o.Tenant == p.Tenant })
 		c.Pauses, err = edit(others, len(others) < len(c.Pauses))
 		return err
-	})
+	}, d.Journal.Trail().Changes(event)...)
 	if err == nil {
-		d.Journal.EmitNow(ledger.Event{Time: p.Time, Kind: kind, Tool: machine.Clip(p.Tool, tool.MaxName), Tenant: p.Tenant, Actor: p.Actor, Detail: p.Note})
+		d.Journal.Show(event)
 	}
 	return err
 }

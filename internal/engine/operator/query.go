@@ -7,6 +7,7 @@ import (
 	"example.com/execlayer/internal/engine/journal"
 	"example.com/execlayer/internal/engine/process"
 	"example.com/execlayer/internal/engine/scope"
+	"example.com/execlayer/internal/evidence"
 	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
@@ -18,6 +19,7 @@ func (d *Desk) Get(ctx context.Context, id string) (rec ledger.Record, err error
 		r, err := d.Journal.LoadFor(ctx, a, id)
 		if err == nil {
 			rec = machine.View(r, d.Process.Now())
+			err = evidence.FillCoverage(ctx, d.Journal.DB, rec)
 		}
 		if fields := scope.Of(ctx).KeyFields; err == nil && fields != nil {
 			*fields, err = d.Journal.DB.KeyFields(ctx, r.Tool)

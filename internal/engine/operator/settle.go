@@ -15,7 +15,11 @@ import (
 // Approve adds the actor to a record's approvers.
 func (d *Desk) Approve(ctx context.Context, seen ledger.Ref, note string) error {
 	return d.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {
-		return d.carryOut(ctx, r, machine.Approve{Order: o})
+		sign, err := d.Approvals.Signer()
+		if err != nil {
+			return err
+		}
+		return d.carryOut(ctx, r, machine.Approve{Order: o, Sign: sign})
 	})
 }
 
@@ -30,7 +34,7 @@ func (d *Desk) Reject(ctx context.Context, seen ledger.Ref, note string) error {
 func (d *Desk) MarkSucceeded(ctx context.Context, seen ledger.Ref, output json.RawMessage, note string) error {
 	return d.order(ctx, seen, note, func(r machine.Record, o machine.Order) (err error) {
 		if r.Tool == machine.TransactionTool {
-			return d.Txns.Resolve(ctx, r.ID, o, true)
+			return d.Txns.Resolve(d.Journal.Trail().Along(ctx), r.ID, o, true)
 		}
 		e := machine.MarkSucceeded{Order: o}
 		if len(output) > 0 {
@@ -70,7 +74,7 @@ func (d *Desk) markedOutput(r *machine.Record, output json.RawMessage) (stored m
 func (d *Desk) MarkFailed(ctx context.Context, seen ledger.Ref, note string) error {
 	return d.order(ctx, seen, note, func(r machine.Record, o machine.Order) error {
 		if r.Tool == machine.TransactionTool {
-			return d.Txns.Resolve(ctx, r.ID, o, false)
+			return d.Txns.Resolve(d.Journal.Trail().Along(ctx), r.ID, o, false)
 		}
 		return d.carryOut(ctx, r, machine.MarkFailed{Order: o})
 	})
@@ -89,7 +93,7 @@ func (d *Desk) ClearFlag(ctx context.Context, seen ledger.Ref, note string) erro
 		if r.Tool != machine.TransactionTool {
 			return d.carryOut(ctx, r, machine.ClearFlag{Order: o})
 		}
-		_, err := d.Txns.Step(ctx, r.ID, nil, func([]machine.Record) machine.Event { return machine.ClearFlag{Order: o} })
+		_, err := d.Txns.Step(d.Journal.Trail().Along(ctx), r.ID, nil, func([]machine.Record) machine.Event { return machine.ClearFlag{Order: o} })
 		return err
 	})
 }

@@ -3,17 +3,17 @@ package worker
 import (
 	"context"
 	"errors"
-	"time"
 
 	"example.com/execlayer/internal/engine/process"
 	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/engine/tool"
 	"example.com/execlayer/internal/machine"
+	"example.com/execlayer/internal/records"
 	"example.com/execlayer/internal/secret"
 )
 
 // defaultAuditRetention applies until an application stores another.
-const defaultAuditRetention = 30 * 24 * time.Hour
+const defaultAuditRetention = records.DefaultAuditRetention
 
 // run does one job, and returns its record as it left it.
 func (w *Worker) run(j *job) (machine.Record, error) {
