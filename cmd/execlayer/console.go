@@ -43,7 +43,7 @@ with ssh -L; to serve a team, mount package console in the application.`,
 		},
 	}
 	cmd.Flags().Uint16Var(&port, "port", 0, "listen on `PORT` (default: any that is free)")
-	return cmd
+	return a.signsApprovals(cmd)
 }
 
 func (a *app) serveConsole(ctx context.Context, l *execlayer.Layer, port uint16) error {

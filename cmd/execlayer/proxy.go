@@ -39,6 +39,7 @@ type proxyRun struct {
 	config, name, listen, url string
 	users, askAs              string
 	headers, askRoles         []string
+	trustedKeys               []string
 	draft, ask                bool
 }
 
@@ -72,6 +73,7 @@ With --ask, an approval or an unknown is put to the person at the client, if the
 	f.BoolVar(&r.ask, "ask", false, "over stdio, ask the person at the client to approve a call or settle an unknown")
 	f.StringVar(&r.askAs, "ask-as", "", "that person's `NAME` in the ledger (default: person@ and the value of --as)")
 	f.StringSliceVar(&r.askRoles, "ask-role", nil, "that person has this `ROLE`; may be repeated")
+	f.StringArrayVar(&r.trustedKeys, "trusted-key", nil, "count only approvals signed by the public key in `FILE`; may be repeated")
 	cmd.MarkFlagsMutuallyExclusive("draft", "config")
 	cmd.MarkFlagsMutuallyExclusive("draft", "listen")
 	return cmd
@@ -136,6 +138,9 @@ func (r *proxyRun) configure(command []string) (cfg proxy.Config, err error) {
 			return cfg, err
 		}
 	}
+	if cfg.TrustedKeys, _, err = publicKeys("trusted-key", r.trustedKeys); err != nil {
+		return cfg, err
+	}
 	cfg.SealKeys, err = r.sealKeys()
 	return cfg, err
 }
@@ -143,7 +148,11 @@ func (r *proxyRun) configure(command []string) (cfg proxy.Config, err error) {
 // expandPaths does a shell's work for ~/, since a client starts the proxy from its settings with none.
 func (r *proxyRun) expandPaths() error {
 	r.ledger = cmp.Or(r.ledger, os.Getenv(envLedger))
-	for _, path := range []*string{&r.ledger, &r.config, &r.users, &r.keysFile} {
+	paths := []*string{&r.ledger, &r.config, &r.users, &r.keysFile}
+	for i := range r.trustedKeys {
+		paths = append(paths, &r.trustedKeys[i])
+	}
+	for _, path := range paths {
 		if rest, ok := strings.CutPrefix(filepath.ToSlash(*path), "~/"); ok {
 			home, err := os.UserHomeDir()
 			if err != nil {

@@ -40,6 +40,8 @@ type Config struct {
 	SealKeys [][]byte
 	Logger   *slog.Logger
 	Clock    execlayer.Clock // nil: real time
+	// TrustedKeys, if any, must have signed an approval for it to count.
+	TrustedKeys []string
 }
 
 // Proxy protects one server. It is safe for concurrent use.
@@ -90,7 +92,7 @@ func New(store ledger.Store, cfg Config) (*Proxy, error) {
 		return nil, err
 	}
 	p.ruled.expect(cfg.File)
-	settings := execlayer.Config{Resume: p.resume, SealKeys: cfg.SealKeys, Logger: cfg.Logger, Clock: cfg.Clock}
+	settings := execlayer.Config{Resume: p.resume, SealKeys: cfg.SealKeys, TrustedKeys: cfg.TrustedKeys, Logger: cfg.Logger, Clock: cfg.Clock}
 	if cfg.File.rules != nil {
 		settings.Policy = policy.Func(p.decide)
 	}
