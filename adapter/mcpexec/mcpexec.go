@@ -77,7 +77,7 @@ type handler struct {
 func (h handler) call(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	scoped, refusal := h.scope(ctx, req)
 	if refusal != nil {
-		return result(*refusal), nil
+		return result(req.Params.Name, *refusal), nil
 	}
 	reply := h.layer.Call(scoped, req.Params.Name, req.Params.Arguments)
 	if ctx.Err() != nil && reply.IntentID != "" && !reply.Status.Open() && reply.Status != execlayer.Conflict {
@@ -87,7 +87,7 @@ func (h handler) call(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallT
 			h.Logger.Warn("mcpexec: cannot record that a reply was lost", "intent", reply.IntentID, "error", err)
 		}
 	}
-	return result(reply), nil
+	return result(req.Params.Name, reply), nil
 }
 
 // scope returns the context of a call, or the reply that refuses it.
@@ -114,9 +114,9 @@ func (h handler) scope(ctx context.Context, req *mcp.CallToolRequest) (context.C
 	return ctx, nil
 }
 
-// result is a reply as MCP carries it. A fresh success is its output alone;
+// result is a reply as MCP carries it. A plain success is its output alone;
 // anything else needs its message too.
-func result(reply execlayer.Reply) *mcp.CallToolResult {
+func result(tool string, reply execlayer.Reply) *mcp.CallToolResult {
 	res := &mcp.CallToolResult{IsError: !reply.Status.Done(), Meta: replyMeta(reply)}
 	say := func(text string) { res.Content = append(res.Content, &mcp.TextContent{Text: text}) }
 	hasOutput := len(reply.Output) > 0
@@ -126,7 +126,7 @@ func result(reply execlayer.Reply) *mcp.CallToolResult {
 		}
 		return res
 	}
-	if say(string(reply.Output)); reply.Replayed {
+	if say(string(reply.Output)); reply.Replayed || reply.Message != tool+" succeeded." { // it may give a receipt, or tell of a doubling
 		say(reply.Message)
 	}
 	if bytes.HasPrefix(reply.Output, []byte("{")) { // older clients throw on any other value

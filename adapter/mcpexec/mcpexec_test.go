@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/require"
@@ -350,4 +351,37 @@ func TestAToolThatMCPCannotDescribeIsAnErrorAndNothingIsAdded(t *testing.T) {
 	list, err := overPipe(t, s).ListTools(t.Context(), nil)
 	require.NoError(t, err)
 	require.Empty(t, list.Tools)
+}
+
+func TestAModelConfirmsASecondEffectWithTheReceiptThatItIsShown(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, execlayer.Config{})
+	execlayer.MustWrap(r.layer, execlayer.Tool[args, refund]{Name: "credit", Run: r.bank.Run, ConfirmRepeats: time.Hour})
+	c := overPipe(t, r.server(mcpexec.Options{}))
+	c.call("credit", `{"order":7}`, mcp.Meta{"execlayer/request": "1"})
+
+	again := mcp.Meta{"execlayer/request": "2"}
+	held := c.call("credit", `{"order":7}`, again)
+	require.Equal(t, []execlayer.Status{execlayer.Held, execlayer.Succeeded}, []execlayer.Status{held.Status, held.Earlier})
+	require.Contains(t, held.text[0], held.Receipt)
+	require.Len(t, r.bank.Effects(), 1)
+
+	second := c.call("credit", `{"order":7,"execlayer_separate_from":"`+held.Receipt+`"}`, again)
+	require.NotEmpty(t, second.Receipt)
+	require.Contains(t, second.text[1], second.Receipt, "a model reads only the text, and may need a third")
+	require.Len(t, r.bank.Effects(), 2)
+}
+
+func TestAnAcceptedWriteIsNotReportedAsDone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, execlayer.Config{})
+	c := overPipe(t, r.server(mcpexec.Options{}))
+	r.bank.Script(execlayertest.Accept("job-1", time.Hour, nil))
+	for range 2 {
+		pending := c.call("refund", `{"order":7}`, nil)
+		require.Equal(t, execlayer.Pending, pending.Status)
+		require.Contains(t, pending.text[0], "job-1")
+		require.Nil(t, pending.structured)
+	}
+	require.Len(t, r.bank.Requests(), 1)
 }

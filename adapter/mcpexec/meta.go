@@ -64,5 +64,7 @@ func replyMeta(r execlayer.Reply) mcp.Meta {
 		IntentID          string           `json:"intent_id,omitempty"`
 		Replayed          bool             `json:"replayed,omitempty"`
 		RetryAfterSeconds int              `json:"retry_after_seconds,omitempty"`
-	}{r.Status, r.IntentID, r.Replayed, r.RetryAfterSeconds}}
+		Receipt           string           `json:"receipt,omitempty"`
+		Earlier           execlayer.Status `json:"earlier,omitempty"`
+	}{r.Status, r.IntentID, r.Replayed, r.RetryAfterSeconds, r.Receipt, r.Earlier}}
 }

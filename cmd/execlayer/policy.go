@@ -34,10 +34,11 @@ func policyCommand(a *app) *cobra.Command {
 
 // trial is a call to try a policy on.
 type trial struct {
-	tool    execlayer.Tool[json.RawMessage, struct{}]
-	dedupes bool
-	source  string // of the arguments
-	expect  string
+	tool                 execlayer.Tool[json.RawMessage, struct{}]
+	dedupes              bool
+	within, separateFrom string
+	source               string // of the arguments
+	expect               string
 }
 
 func policyCheckCommand(a *app) *cobra.Command {
@@ -76,6 +77,8 @@ FILE may be a proxy's file, which describes the tools that it declares.`,
 	f.BoolVar(&t.tool.ReadOnly, "read-only", false, "the tool only reads")
 	f.BoolVar(&t.tool.Irreversible, "irreversible", false, "the tool is irreversible")
 	f.BoolVar(&t.dedupes, "service-dedupes", false, "the tool's service drops repeats of a key")
+	f.StringVar(&t.within, "within", "", "the call is nested in this `TOOL`")
+	f.StringVar(&t.separateFrom, "separate-from", "", "the call was confirmed to be separate from this `INTENT`")
 	f.StringVar(&t.expect, "expect", "", fmt.Sprintf("exit with %d unless the rule gives this `LEVEL`", exitFound))
 	suggest(cmd, "expect", "deny", "read", "suggest", "draft", "require_approval", "execute")
 	return cmd
@@ -147,6 +150,7 @@ func (t *trial) run(ctx context.Context, a *app, rules policy.Policy) error {
 // does nothing, so that the answer cannot drift from what an application gets.
 func (t *trial) decide(ctx context.Context, rules policy.Policy, args json.RawMessage) (v verdict, err error) {
 	watched := policy.Func(func(ctx context.Context, c policy.Call) (policy.Decision, error) {
+		c.Within, c.SeparateFrom = t.within, t.separateFrom
 		d, err := rules.Decide(ctx, c)
 		v = verdictOf(d, err)
 		return d, err
