@@ -18,7 +18,6 @@ import (
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/batch"
-	"example.com/execlayer/ledger/pgledger"
 	"example.com/execlayer/policy"
 )
 
@@ -173,15 +172,11 @@ func boltLayer(cfg execlayer.Config) func(string, toolFunc) (*opened, error) {
 }
 
 func openPGLayer(url string, tool toolFunc) (*opened, error) {
-	store, err := pgledger.Open(context.Background(), url)
+	layer, closeAll, err := openLayer(url, true)
 	if err != nil {
 		return nil, err
 	}
-	layer, err := execlayer.New(store, execlayer.Config{})
-	if err != nil {
-		return nil, errors.Join(err, store.Close())
-	}
-	return wrap(layer, tool, func() error { return errors.Join(layer.Close(), store.Close()) })
+	return wrap(layer, tool, closeAll)
 }
 
 func wrap(layer *execlayer.Layer, tool toolFunc, closeAll func() error) (*opened, error) {

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	parts   = flag.String("parts", "rates,replay,limit,shared,disk,scale,fault", "what to measure; brief is a minute of rates")
+	parts   = flag.String("parts", "rates,replay,limit,confirm,shared,disk,scale,fault", "what to measure; brief is a minute of rates")
 	only    = flag.String("only", "", "run only the contenders whose name has one of these texts, split at commas")
 	callers = flag.Int("callers", 0, "run with only this many callers")
 	rounds  = flag.Int("rounds", 5, "turns for each contender; the median counts")
@@ -53,14 +53,15 @@ func main() {
 
 func run() (err error) {
 	all := map[string]func(*env) error{
-		"brief":  brief,
-		"rates":  rates,
-		"replay": replays,
-		"limit":  limits,
-		"shared": shared,
-		"disk":   disk,
-		"scale":  scale,
-		"fault":  fault,
+		"brief":   brief,
+		"rates":   rates,
+		"replay":  replays,
+		"limit":   limits,
+		"confirm": confirm,
+		"shared":  shared,
+		"disk":    disk,
+		"scale":   scale,
+		"fault":   fault,
 	}
 	chosen := strings.Split(*parts, ",")
 	if slices.ContainsFunc(chosen, func(p string) bool { return all[p] == nil }) || *rounds < 1 || *large < 100 {
