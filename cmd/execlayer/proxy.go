@@ -40,7 +40,7 @@ type proxyRun struct {
 	users, askAs              string
 	headers, askRoles         []string
 	trustedKeys               []string
-	draft, ask                bool
+	draft, ask, guard         bool
 }
 
 func proxyCommand(a *app) *cobra.Command {
@@ -51,18 +51,22 @@ func proxyCommand(a *app) *cobra.Command {
 		Long: `Stand between MCP clients and an unmodified MCP server, so that a call which is repeated after a timeout, a
 cancellation or a crash takes effect once. All other traffic passes through as it is.
 
+Give --guard. Without it, a retry takes effect twice if its client timed out without cancelling, or if the server
+reported a lost reply as an error.
+
 Calls are made as --as (default "agent"), with --role and --tenant. The ledger is created if need be.
 With --listen, clients must send $` + envProxyToken + ` as a bearer token if it is set, as it must be beyond loopback.
 With --url, the proxy sends $` + envServerToken + ` as a bearer token if it is set.
 With --users, each client sends its user's token, and calls are made as that user, with their credentials.
 With --ask, an approval or an unknown is put to the person at the client, if the client can show a form.`,
-		Example: `  execlayer proxy --ledger mcp.db -- npx -y @modelcontextprotocol/server-filesystem ~/notes
+		Example: `  execlayer proxy --guard --ledger mcp.db -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   execlayer proxy --draft -- python billing.py > billing.yaml
-  execlayer proxy --ledger mcp.db --config billing.yaml --listen 8931 -- python billing.py`,
+  execlayer proxy --guard --ledger mcp.db --config billing.yaml --listen 8931 -- python billing.py`,
 		RunE: func(cmd *cobra.Command, args []string) error { return r.run(cmd.Context(), args) },
 	}
 	f := cmd.Flags()
 	f.SetInterspersed(false) // the command's flags are its own, with or without --
+	f.BoolVar(&r.guard, "guard", false, "hold a repeated write until the agent confirms it, and take a server's timeouts and 5xx errors for doubts")
 	f.StringVar(&r.config, "config", "", "read tools' declarations and the rules from this YAML `FILE`")
 	f.StringVar(&r.name, "name", "", "the server's `NAME` in the ledger (default: the file's, or made from the command or URL)")
 	f.StringVar(&r.listen, "listen", "", "serve streamable HTTP at `[HOST:]PORT`, instead of stdio")
@@ -113,6 +117,7 @@ func (r *proxyRun) configure(command []string) (cfg proxy.Config, err error) {
 		return cfg, err
 	}
 	cfg.Name, cfg.Logger = r.name, slog.New(slog.NewTextHandler(r.stderr, nil))
+	cfg.Guard = r.guard
 	cfg.Actor = execlayer.Actor{ID: strings.TrimSpace(r.as), Tenant: r.tenant, Roles: r.roles}
 	if cfg.Server, err = r.server(command); err != nil {
 		return cfg, err

@@ -50,6 +50,7 @@ type Returned struct {
 	Claimed *Record
 	Unsent  string // why the tool was never run, if it was not
 	Nested  bool   // a write nested in it did not fail
+	Last    bool   // another attempt would end the same way until the caller acts
 	Result
 }
 
@@ -108,6 +109,9 @@ func (e Returned) apply(t *transition) error {
 	default:
 		// No attempt has applied, so another cannot cause a second effect.
 		notBefore := t.NotBefore
+		if e.Last {
+			t.Tries = max(t.Tries, t.Terms.Attempts)
+		}
 		if t.retry(cmp.Or(e.Unsent, "the service could not take it")); e.Wait > 0 {
 			t.postponedUntil, t.NotBefore = notBefore, notBefore // a failure keeps it, for a call that starts again
 		}

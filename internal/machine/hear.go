@@ -92,7 +92,9 @@ func (t *transition) trackCaller(act *Action) {
 	case c.Left == "":
 		t.reported = true
 		knew := t.Known
-		t.hear(c.Actor, c.Request)
+		if !c.MayHaveLeft || t.State != ledger.Succeeded {
+			t.hear(c.Actor, c.Request)
+		}
 		act.News = t.Known && !knew && Status(t.Told).open()
 		if promised := act.Status.open(); t.ConfirmRepeats > 0 && c.Actor == t.Asker() && promised != t.Promised {
 			t.Promised, t.Change.Dirty = promised, true

@@ -59,6 +59,7 @@ type Caller struct {
 	Digest         Digest
 	Round          int    // that it began or joined; zero before then
 	Left           Status // what it was told on leaving; empty while it waits
+	MayHaveLeft    bool   // it seems to wait, but may have given up without a word
 }
 
 // Action is what the session does once the step is stored.

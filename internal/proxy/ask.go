@@ -136,6 +136,7 @@ func (c *call) carryOut(ctx context.Context, q *question, answer rpc.Value) exec
 	switch approval := q.record.State == ledger.AwaitingApproval; {
 	case approval && decision == approve:
 		if err = layer.Approve(person, seen, note); err == nil {
+			c.waiting.Store(new(c.p.now())) // the answer shows that the client was still there
 			return c.send(ctx)
 		}
 	case approval && decision == reject:

@@ -30,6 +30,8 @@ type attempt struct {
 	intent, tool, key string
 	args              json.RawMessage // that the layer is running
 	twin              twin            // of a write
+	sent              rpc.Value       // the arguments to send in their place, if they are marked or are the rest of a batch
+	search            *search         // of a write
 	begun             bool            // the server has asked for input, and may have done part of the work
 
 	// Under the proxy's lock.
@@ -49,25 +51,37 @@ func newAttempt(ctx context.Context, name string, args json.RawMessage, key stri
 	return a
 }
 
-// request returns what to send: the client's own bytes, unless the layer is running other arguments than theirs.
+// arguments returns the client's own bytes, unless the layer is running other arguments than theirs.
+func (a *attempt) arguments() rpc.Value {
+	if c := a.call; c != nil && (c.opaque || sameMeaning(rpc.Value(c.args), a.args)) {
+		return c.request.Params.Get("arguments")
+	}
+	return rpc.Value(a.args)
+}
+
+// request returns what to send.
 func (a *attempt) request() *rpc.Message {
 	var m *rpc.Message
+	args := a.sent
+	if args == nil {
+		args = a.arguments()
+	}
 	if c := a.call; c == nil {
-		m = ownRequest(rpc.CallTool, rpc.Value(nil).With(rpc.Encode(a.tool), "name").With(rpc.Value(a.args), "arguments"), a.meta)
-	} else if m = c.request; !c.opaque && !sameMeaning(rpc.Value(c.args), a.args) {
-		m = m.With(rpc.Value(a.args), "params", "arguments")
+		m = ownCall(a.tool, args, a.meta)
+	} else if m = c.request; !bytes.Equal(m.Params.Get("arguments"), args) {
+		m = m.With(args, "params", "arguments")
+	}
+	if a.call != nil && a.call.own.Load() != nil {
+		m = m.With(rpc.NewID(), "id") // a session may use an id only once
 	}
 	if field := a.s.p.declared(a.tool).keyField; field != nil {
 		m = m.With(rpc.Encode(a.key), append([]string{"params", "arguments"}, field...)...)
 	}
-	if listed, _ := a.s.user.catalog.get(a.tool); len(listed.mirrored) > 0 && m.Version() != "" {
-		sent := *m
-		if sent.Header = listed.header(m.Params.Get("arguments")); a.call != nil && m == a.call.request {
-			maps.Copy(sent.Header, m.Header) // for the server to check
-		}
-		m = &sent
+	sent := a.s.user.catalog.mirror(m)
+	if sent != m && a.call != nil && m == a.call.request {
+		maps.Copy(sent.Header, m.Header) // for the server to check
 	}
-	return m
+	return sent
 }
 
 func sameMeaning(given rpc.Value, stored json.RawMessage) bool {
@@ -160,6 +174,16 @@ func (p *Proxy) runWrite(ctx context.Context, name string, args json.RawMessage,
 	} else {
 		a.twin = p.twinOf(a.s.user, name, execlayer.RequestFrom(ctx).ID, rpc.Value(args))
 	}
+	if a.call != nil && !a.s.shared {
+		a.s.intents.put(a.intent, true)
+	}
+	a.search = p.newSearch(ctx, name, args)
+	var err error
+	if a.sent, err = a.search.toSend(ctx, a.arguments); errors.Is(err, errAllLanded) {
+		return a.search.batchResult(), nil
+	} else if err != nil {
+		return nil, err
+	}
 	p.recall.errors.drop(a.intent)
 	p.mu.Lock()
 	p.attempts[a] = true
@@ -172,7 +196,9 @@ func (p *Proxy) runWrite(ctx context.Context, name string, args json.RawMessage,
 	}
 	if !a.s.spawn(func() {
 		defer finish()
-		a.response, a.err = a.complete(d)
+		if a.response, a.err = a.complete(d); a.err == nil {
+			a.response = a.search.withEarlier(a.response)
+		}
 	}) {
 		a.err = upstream.ErrNotSent
 		finish()

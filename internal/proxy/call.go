@@ -27,22 +27,26 @@ type call struct {
 	conversation string
 	opaque       bool      // the layer was given a digest in their place
 	named        bool      // the host named its intent
+	confirms     bool      // it is held with a receipt, and not on a guess at what was heard
+	separateFrom string    // the receipt that it came with
+	hidden       []string  // the intents that its reply may not quote
 	withheld     bool      // its reply leaves out what belongs to someone else
 	answers      *question // of the proxy's, if it continues one
 	answerGiven  rpc.Value
 	own          atomic.Pointer[attempt] // the attempt that it made
 
-	*receipt
-	arrived   time.Time // in real time
-	at        time.Time // the same, by the proxy's clock
+	*account
+	waiting   atomic.Pointer[time.Time] // since when, by the proxy's clock, its client has had no word
+	arrived   time.Time                 // in real time
+	at        time.Time                 // the same, by the proxy's clock
 	begin     func()
 	begun     chan struct{} // it has been sent, or never will be
 	answering sync.Once
 	answered  chan struct{}
 }
 
-// receipt is what a call's reply tells of an intent.
-type receipt struct {
+// account is what a call's reply tells of an intent.
+type account struct {
 	p       *Proxy
 	user    *user
 	about   twin          // the call that made the intent
@@ -57,9 +61,10 @@ type receipt struct {
 func (s *session) newCall(stream context.Context, m *rpc.Message, out outlet) *call {
 	c := &call{
 		s: s, request: m, arrived: time.Now(), at: s.p.now(), out: out,
-		receipt: &receipt{p: s.p, user: s.user, id: m.ID.Key(), decided: make(chan struct{})},
+		account: &account{p: s.p, user: s.user, id: m.ID.Key(), decided: make(chan struct{})},
 		begun:   make(chan struct{}), answered: make(chan struct{}),
 	}
+	c.waiting.Store(&c.at)
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	stop := context.AfterFunc(stream, func() { c.cancel(nil) })
 	c.detach = func() bool { return stop() && stream.Err() == nil }
@@ -74,7 +79,7 @@ func (c *call) decide(intent string) {
 }
 
 // told returns the intent whose ending the reply reports, or "".
-func (r *receipt) told() string {
+func (r *account) told() string {
 	if intent := r.intent.Load(); intent != nil {
 		return *intent
 	}
@@ -83,20 +88,24 @@ func (r *receipt) told() string {
 
 // missed tells the layer that the reply did not arrive, and returns once it
 // knows. The call's context must have ended.
-func (r *receipt) missed() {
+func (r *account) missed() {
 	<-r.decided
 	if intent := r.told(); intent != "" {
 		r.unheard.Do(func() {
 			r.owe(intent)
-			if err := r.p.writes.MarkUnheard(r.user.acting(context.Background()), intent); err != nil {
-				r.p.cfg.Logger.Error("a reply was lost and the ledger could not be told, so a retry will run again", "intent", intent, "error", err)
-			}
+			r.markUnheard(intent)
 		})
 	}
 }
 
+func (r *account) markUnheard(intent string) {
+	if err := r.p.writes.MarkUnheard(r.user.acting(context.Background()), intent); err != nil {
+		r.p.cfg.Logger.Error("a reply was lost and the ledger could not be told, so a retry will run again", "intent", intent, "error", err)
+	}
+}
+
 // owe notes that the client has yet to be told of an intent.
-func (r *receipt) owe(intent string) {
+func (r *account) owe(intent string) {
 	r.p.recall.debts.put(intent, debt{intent, r.about, r.p.now()})
 }
 
@@ -127,6 +136,7 @@ func (c *call) related(m *rpc.Message) { c.s.toClient(c.out, m) }
 func (c *call) answer(m *rpc.Message) {
 	c.answering.Do(func() {
 		defer close(c.answered)
+		c.waiting.Store(nil)
 		c.begin()
 		waiting := c.detach() && (c.ctx.Err() == nil || c.left())
 		if m == nil || !waiting || c.out(m) != nil {

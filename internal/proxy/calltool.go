@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/proxy/rpc"
@@ -128,7 +129,13 @@ func (c *call) send(ctx context.Context) execlayer.Reply {
 // note decides what a write's reply tells its client, and returns the reply as that client may see it.
 func (c *call) note(reply execlayer.Reply) execlayer.Reply {
 	intent, ended := reply.IntentID, !reply.Status.Open() && reply.Status != execlayer.Conflict
-	if reply.Status == execlayer.Held {
+	if reply.Status == execlayer.Held && c.confirms {
+		c.decide("") // it uses nothing up, so it does not matter whether it arrives
+		if c.withheld = slices.Contains(c.hidden, intent); c.withheld {
+			reply.IntentID = ""
+		}
+		return reply
+	} else if reply.Status == execlayer.Held {
 		defer c.decide(intent)
 		return c.held(reply)
 	}
@@ -165,7 +172,9 @@ func (c *call) outlast(ctx context.Context, reply execlayer.Reply) execlayer.Rep
 	}
 	a.recorded()
 	if outcome := c.p.writes.Outcome(ctx, a.intent); outcome.IntentID == a.intent {
-		outcome.Replayed = c.own.Load() != a
+		if outcome.Replayed = c.own.Load() != a; c.confirms && outcome.Status.Done() && c.mayHaveLeft() {
+			c.markUnheard(a.intent)
+		}
 		return outcome
 	}
 	return reply

@@ -18,7 +18,7 @@ import (
 type listing struct {
 	listed, readOnly, idempotent bool
 	mirrored                     map[string][]string // by header, the path of the argument that it mirrors
-	schema                       rpc.Value
+	schema, outputSchema         rpc.Value
 	lenient                      func() params.Lenient // compiled when first needed
 	vintage
 }
@@ -84,13 +84,15 @@ func (c *catalog) forget() {
 	c.edition++
 }
 
+func hintsOf(tool rpc.Value) listing {
+	return listing{listed: true, readOnly: tool.Get("annotations", "readOnlyHint").True(), idempotent: tool.Get("annotations", "idempotentHint").True()}
+}
+
 func (c *catalog) put(tool rpc.Value, v vintage) {
 	name, schema := tool.Get("name").Text(), tool.Get("inputSchema")
-	l := listing{
-		listed: true, mirrored: map[string][]string{}, schema: schema, vintage: v,
-		readOnly: tool.Get("annotations", "readOnlyHint").True(), idempotent: tool.Get("annotations", "idempotentHint").True(),
-		lenient: sync.OnceValue(func() params.Lenient { return params.NewLenient(schema) }),
-	}
+	l := hintsOf(tool)
+	l.mirrored, l.schema, l.outputSchema, l.vintage = map[string][]string{}, schema, tool.Get("outputSchema"), v
+	l.lenient = sync.OnceValue(func() params.Lenient { return params.NewLenient(schema) })
 	findMirrored(schema, nil, l.mirrored)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -117,6 +119,17 @@ func findMirrored(schema rpc.Value, path []string, found map[string][]string) {
 			findMirrored(properties.Get(name), append(path[:len(path):len(path)], name), found)
 		}
 	}
+}
+
+// mirror returns a tools/call with the headers that its arguments call for, or m itself if its tool has none.
+func (c *catalog) mirror(m *rpc.Message) *rpc.Message {
+	l, _ := c.get(m.Params.Get("name").Text())
+	if len(l.mirrored) == 0 || m.Version() == "" {
+		return m
+	}
+	sent := *m
+	sent.Header = l.header(m.Params.Get("arguments"))
+	return &sent
 }
 
 // header returns the Mcp-Param headers that a call with args must carry over HTTP.

@@ -14,7 +14,7 @@ import (
 // IsFile reports whether the file at path is a proxy's, and not a policy alone.
 func IsFile(path string) bool {
 	root, _ := yamlfile.Read(path)
-	return fieldOf(root, "server").Present() || fieldOf(root, "tools").Present()
+	return fieldOf(root, "server").Present() || fieldOf(root, "tools").Present() || fieldOf(root, "guard").Present()
 }
 
 // CheckFile reads a file, and refuses all that a proxy would refuse at start. It reaches no server.

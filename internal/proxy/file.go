@@ -3,13 +3,12 @@ package proxy
 import (
 	"encoding/json"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/params"
-	"example.com/execlayer/internal/proxy/rpc"
 	"example.com/execlayer/internal/yamlfile"
 	"example.com/execlayer/internal/yamlrules"
 	"example.com/execlayer/policy"
@@ -18,6 +17,8 @@ import (
 // File is what a proxy's YAML file says. The zero File says nothing.
 type File struct {
 	server string
+	guard  bool
+	slow   time.Duration
 	tools  map[string]declaration
 	rules  policy.Policy // nil: there are none, and calls execute
 	waits  bool          // a rule can make a call wait for a person
@@ -29,16 +30,17 @@ type File struct {
 type declaration struct {
 	execlayer.Tool[json.RawMessage, json.RawMessage]
 	pos      string
-	write    bool     // it is declared to be one, whatever the server hints
-	keyField []string // the path of the argument that takes an idempotency key
-	refusals []refusal
+	write    bool         // it is declared to be one, whatever the server hints
+	keyField []string     // the path of the argument that takes an idempotency key
 	spec     *params.Spec // reads arguments as the layer does
-}
 
-// refusal matches errors that prove that nothing happened.
-type refusal struct {
-	code int // zero: any
-	text *regexp.Regexp
+	refusals, doubts errorPatterns
+	ownRepeats       bool // the file sets confirm_repeats, so neither the guard nor a hint does
+	slow             time.Duration
+
+	mark     *mark
+	remoteID *yamlrules.Query
+	lookup   *lookup
 }
 
 // DeclarationError is a declaration that the layer will not take.
@@ -50,7 +52,7 @@ type DeclarationError struct {
 // inFileTerms respells the layer's advice for someone who writes YAML.
 var inFileTerms = strings.NewReplacer("execlayer: ", "", "KeyFields", "key", "IgnoreFields", "ignore", "PerRequest", "per_request",
 	"RepeatAfter", "repeat_after", "IdentityVersion", "identity_version", "Idempotent", "idempotent", "SecretOutput", "secret_output",
-	"set Config.SealKeys", "give --seal-keys")
+	"ConfirmRepeats", "confirm_repeats", "set Config.SealKeys", "give --seal-keys")
 
 func (e *DeclarationError) Error() string { return e.pos + ": " + inFileTerms.Replace(e.err.Error()) }
 func (e *DeclarationError) Unwrap() error { return e.err }
@@ -61,14 +63,16 @@ func ReadFile(path string) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	fields := root.Fields("server", "tools", "rules")
+	fields := root.Fields("server", "guard", "slow", "tools", "rules")
 	f := File{server: fields["server"].Text(), tools: map[string]declaration{}, ruleList: fields["rules"]}
+	f.guard, f.slow = fields["guard"].Bool(), fields["slow"].Duration()
 	if err := CheckName(f.server); err != nil {
 		fields["server"].Failf("%v", err)
 	}
 	for _, e := range fields["tools"].Entries() {
 		f.tools[e.Key.Text()] = declare(e)
 	}
+	f.checkLookups()
 	if f.ruleList.Present() {
 		if f.rules, err = yamlrules.Compile(f.ruleList); err != nil {
 			return File{}, err
@@ -86,7 +90,8 @@ func ReadFile(path string) (File, error) {
 
 func declare(e yamlfile.Entry) declaration {
 	ofWrites := []string{"key", "ignore", "per_request", "repeat_after", "identity_version", "irreversible", "idempotent",
-		"idempotency_key", "service_dedupes", "refusals", "expiry", "retention"}
+		"idempotency_key", "service_dedupes", "refusals", "doubts", "expiry", "retention",
+		"confirm_repeats", "slow", "mark", "mark_as", "remote_id", "lookup", "each"}
 	f := e.Value.Fields(append([]string{"read_only", "effects", "secret", "secret_output", "timeout"}, ofWrites...)...)
 	d := declaration{pos: e.Key.Pos()}
 	d.ReadOnly, d.Irreversible, d.Idempotent = f["read_only"].Bool(), f["irreversible"].Bool(), f["idempotent"].Bool()
@@ -107,9 +112,10 @@ func declare(e yamlfile.Entry) declaration {
 	}
 	// What is wrong with these fields is reported when the tool is wrapped.
 	d.spec, _ = params.New[json.RawMessage](nil, params.Fields{Key: d.KeyFields, Ignore: d.IgnoreFields})
-	for _, item := range f["refusals"].List() {
-		d.refusals = append(d.refusals, readRefusal(item))
-	}
+	d.refusals, d.doubts = readRefusals(f["refusals"]), readDoubts(f["doubts"])
+	d.ConfirmRepeats, d.ownRepeats, d.slow = f["confirm_repeats"].DurationOrZero(), f["confirm_repeats"].Present(), f["slow"].Duration()
+	d.mark, d.remoteID = readMark(f), yamlrules.CompileQuery(f["remote_id"], yamlrules.AnyValue, variables(f, "result", "text")...)
+	d.readLookup(f)
 	d.write = f["read_only"].Present() && !d.ReadOnly
 	for _, name := range ofWrites {
 		if d.write = d.write || f[name].Present(); d.ReadOnly {
@@ -119,33 +125,7 @@ func declare(e yamlfile.Entry) declaration {
 	return d
 }
 
-func readRefusal(n yamlfile.Node) (r refusal) {
-	f := n.Fields("code", "text")
-	if len(f) == 0 {
-		n.Failf(`a refusal needs a "code" or a "text"`)
-	}
-	if r.code = int(f["code"].Int()); r.code == 0 {
-		f["code"].Failf(`"code" is a JSON-RPC error's code, such as -32602`)
-	}
-	if f["text"].Present() {
-		var err error
-		if r.text, err = regexp.Compile(f["text"].Text()); err != nil {
-			f["text"].Failf(`"text" is a regular expression: %v`, err)
-		} else if r.text.MatchString("") {
-			f["text"].Failf(`"text" matches every error, and not every error proves that nothing happened: narrow it`)
-		}
-	}
-	return r
-}
-
-// refuses reports whether an error from the server is one of the declared refusals.
-func (d declaration) refuses(response *rpc.Message) bool {
-	return slices.ContainsFunc(d.refusals, func(r refusal) bool {
-		return (r.code == 0 || r.code == response.Code()) && (r.text == nil || r.text.MatchString(errorText(response)))
-	})
-}
-
 // readsArguments reports whether the declaration names any argument, or has a person approve them.
 func (d declaration) readsArguments() bool {
-	return d.Irreversible || len(d.KeyFields)+len(d.IgnoreFields)+len(d.SecretFields) > 0
+	return d.Irreversible || d.mark != nil || d.lookup != nil || len(d.KeyFields)+len(d.IgnoreFields)+len(d.SecretFields) > 0
 }

@@ -15,7 +15,7 @@ import (
 // never heard. The layer lets a failure hold nothing, but this kind may have done
 // part of its work, so the client is shown it once.
 func (c *call) heldByError(ctx context.Context) (execlayer.Reply, bool) {
-	if c.named || len(c.p.declared(c.name).KeyFields) > 0 {
+	if c.named || c.confirms || len(c.p.declared(c.name).KeyFields) > 0 {
 		return execlayer.Reply{}, false
 	}
 	for _, d := range c.owed(func(d debt) bool {
@@ -25,8 +25,8 @@ func (c *call) heldByError(ctx context.Context) (execlayer.Reply, bool) {
 		if !failed {
 			continue
 		}
-		if r := c.record(d.intent); r.State == ledger.Failed && !c.isStranger(r) && c.p.writes.Outcome(ctx, d.intent).Status == execlayer.Failed {
-			return execlayer.Reply{Status: execlayer.Held, IntentID: d.intent, Output: json.RawMessage(asStored(failure))}, true
+		if r := c.record(d.intent); r.State == ledger.Failed && !c.isStranger(r.ID, r.Conversation) && c.p.writes.Outcome(ctx, d.intent).Status == execlayer.Failed {
+			return execlayer.Reply{Status: execlayer.Held, Earlier: execlayer.Failed, IntentID: d.intent, Output: json.RawMessage(asStored(failure))}, true
 		}
 	}
 	return execlayer.Reply{}, false
@@ -35,13 +35,13 @@ func (c *call) heldByError(ctx context.Context) (execlayer.Reply, bool) {
 // isStranger reports whether an intent may be another person's. A listener with no
 // users file takes everyone who runs one client application for one actor, and
 // can be sure only of its own session, or of a conversation that the host names.
-func (c *call) isStranger(r ledger.Record) bool {
+func (c *call) isStranger(intent, conversation string) bool {
 	if !c.s.anonymous {
 		return false
 	}
-	_, own := c.s.intents.get(r.ID)
-	conversation := c.request.Params.Get("_meta", metaConversation).Text()
-	return !own && (conversation == "" || conversation != r.Conversation)
+	_, own := c.s.intents.get(intent)
+	named := c.request.Params.Get("_meta", metaConversation).Text()
+	return !own && (named == "" || named != conversation)
 }
 
 // held returns the reply to a call that an earlier one holds, and notes what that
@@ -55,7 +55,7 @@ func (c *call) held(reply execlayer.Reply) execlayer.Reply {
 		owed = debt{reply.IntentID, c.p.twinOf(c.s.user, c.name, r.RequestID, rpc.Value(r.Args)), c.p.now()}
 	}
 	c.about = owed.twin
-	if !c.isStranger(r) {
+	if !c.isStranger(r.ID, r.Conversation) {
 		if r.State.Settled() {
 			c.p.recall.debts.drop(reply.IntentID)
 		}
@@ -69,7 +69,7 @@ func (c *call) held(reply execlayer.Reply) execlayer.Reply {
 			"repeat the earlier call exactly for its result. If it is for something else, make it again and it will be sent."
 	}
 	c.withheld = true
-	return execlayer.Reply{Status: execlayer.Held, Message: fmt.Sprintf(
+	return execlayer.Reply{Status: execlayer.Held, Earlier: reply.Earlier, Message: fmt.Sprintf(
 		"This call sent nothing, because it may be a retry of a call of %s made %v ago in another session, which %s. %s",
 		c.name, c.p.now().Sub(latest(r, ledger.EventRequested).Time).Round(time.Second), standing, advice)}
 }

@@ -20,6 +20,8 @@ const (
 	metaConversation = "execlayer/conversation"
 	metaIntent       = "execlayer/intent"
 	metaReply        = "execlayer/reply"
+	metaRemoteID     = "execlayer/remote_id" // in a stored result
+	metaFound        = "execlayer/found"     // in a stored result that a lookup gave
 )
 
 // identify returns ctx with what tells a repeat of the call from a new one.
@@ -50,7 +52,7 @@ func (c *call) identify(ctx context.Context) (context.Context, error) {
 		// An intent counts across its tenant, and one actor must not collect another's result.
 		ctx = execlayer.WithIntent(ctx, "actor "+c.s.user.Actor.ID, intent...)
 	case len(d.KeyFields) > 0:
-	case request.ID == "" || c.listed.idempotent: // A, B, A must end as A, and the repeat does no harm
+	case request.ID == "" || c.listed.idempotent || d.ConfirmRepeats > 0: // A, B, A must not replay A
 		request.ID, repeatAfter = cmp.Or(request.ID, standIn), cmp.Or(d.RepeatAfter, time.Nanosecond)
 	}
 	if c.p.isRead(c.name, c.listed) {
@@ -59,9 +61,11 @@ func (c *call) identify(ctx context.Context) (context.Context, error) {
 	if c.twin = c.p.twinOf(c.s.user, c.name, request.ID, args); c.named {
 		c.twin.scope = fmt.Sprintf("%q", intent)
 	}
+	c.confirms = d.ConfirmRepeats > 0 && !c.named
+	ctx = scope.WithRemote(execlayer.WithReceipt(ctx, c.separateFrom), c.remote(d))
 	if repeatAfter > 0 {
 		// A stranger's call that it held has made the layer take the reply for heard.
-		if c.s.anonymous && len(c.owed(func(owed debt) bool { return owed.twin == c.twin })) > 0 {
+		if !c.confirms && c.s.anonymous && len(c.owed(func(owed debt) bool { return owed.twin == c.twin })) > 0 {
 			repeatAfter = max(repeatAfter, c.p.expiry(d))
 		}
 		ctx = scope.WithStandIn(ctx, repeatAfter)

@@ -37,6 +37,12 @@ func (s *session) learn(tools []rpc.Value, v vintage, whole bool) {
 		if l, _ := catalog.get(name); !l.listed {
 			p.cfg.Logger.Warn("the file declares a tool that the server does not list", "tool", name, "at", d.pos)
 		}
+		if d.lookup == nil {
+			continue
+		}
+		if l, _ := catalog.get(d.lookup.tool); !l.listed {
+			p.cfg.Logger.Error("a lookup names a tool that the server does not list, so it can settle nothing", "tool", d.lookup.tool, "at", d.lookup.named.Pos())
+		}
 	}
 }
 
@@ -141,6 +147,10 @@ func ownRequest(method string, params, meta rpc.Value) *rpc.Message {
 		params = params.With(meta, "_meta")
 	}
 	return rpc.Request(rpc.NewID(), method, params)
+}
+
+func ownCall(tool string, args, meta rpc.Value) *rpc.Message {
+	return ownRequest(rpc.CallTool, rpc.Value(nil).With(rpc.Encode(tool), "name").With(args, "arguments"), meta)
 }
 
 // protocolMeta returns the part of a request's _meta that every request needs

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/proxy/rpc"
 	"example.com/execlayer/internal/proxy/upstream"
 	"example.com/execlayer/retry"
@@ -25,34 +26,53 @@ func (a *attempt) outcome(d declaration) (json.RawMessage, error) {
 		return nil, a.err
 	case needsInput(r):
 		// The continuation starts the same round again, under the same key and approval.
-		return nil, retry.NotApplied(errors.New("the server asked the client for input"))
+		return nil, retry.NotApplied(scope.CallersMove{Err: errors.New("the server asked the client for input")})
 	case isError(r):
 		return nil, a.failure(d, r)
 	case r.Result == nil:
 		return nil, errors.New("the server's reply has no result")
 	}
-	return json.RawMessage(a.response.Result), nil
+	return a.search.identified(a.response.Result), nil
 }
 
 // failure says what an error from the server proves.
 func (a *attempt) failure(d declaration, r *rpc.Message) error {
-	words := errorText(r)
-	if slices.ContainsFunc(d.SecretOutput, func(field string) bool { return strings.HasPrefix(field, "content") }) {
-		words = "(withheld, since the tool's text is secret)" // a reason is stored in the clear
-	}
+	words := d.words(r)
 	err := errors.New(serverError + ": " + words)
 	switch {
 	case turnedAway(r) && !a.begun:
-		return retry.NotApplied(err)
-	case d.refuses(r):
+		return retry.NotApplied(scope.CallersMove{Err: err})
+	case a.doubts(d, r):
+		return err
+	case d.refusals.match(r):
 		return retry.Refused(errors.New(words))
-	case a.once(d):
-		return err // it must not be taken for that once, nor free the key
 	}
 	// Nothing is at stake on one effect, so the error ends the round, as the
 	// agent would take it without a proxy.
 	a.s.p.recall.keepError(a.intent, r)
 	return retry.Refused(err)
+}
+
+// words returns an error's text as it may be stored, which is in the clear.
+func (d declaration) words(r *rpc.Message) string {
+	if slices.ContainsFunc(d.SecretOutput, func(field string) bool { return strings.HasPrefix(field, "content") }) {
+		return "(withheld, since the tool's text is secret)"
+	}
+	return errorText(r)
+}
+
+// doubts reports whether an error from the server leaves the outcome unknown.
+func (a *attempt) doubts(d declaration, r *rpc.Message) bool {
+	switch {
+	case turnedAway(r) && !a.begun:
+		return false
+	case d.doubts.match(r):
+		return true
+	case d.refusals.match(r):
+		return false
+	}
+	// An operation that happens once must not lose its key to an error, and a batch may have stopped halfway.
+	return a.once(d) || d.lookup != nil && d.lookup.each != nil || a.s.p.cfg.Guard && soundsLost(r)
 }
 
 // once reports whether the attempt's operation happens once, by its key or its name.

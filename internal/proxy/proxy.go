@@ -31,6 +31,8 @@ type Config struct {
 	// the file's or, failing that, one derived from Server.
 	Name string
 	File File
+	// Guard turns on what "guard: true" in the file does.
+	Guard bool
 	// Actor is who every call is made for. An empty ID means "agent".
 	Actor execlayer.Actor
 	// Users replace Actor and Server for a listener, and only they may call it.
@@ -77,6 +79,9 @@ func New(store ledger.Store, cfg Config) (*Proxy, error) {
 	var err error
 	if cfg.File, err = cfg.File.named(cfg.Name); err != nil {
 		return nil, err
+	}
+	if cfg.Guard = cfg.Guard || cfg.File.guard; !cfg.Guard {
+		cfg.Logger.Warn("without --guard, a retry takes effect twice if its client timed out without cancelling, or if the server reported a lost reply as an error")
 	}
 	p := &Proxy{
 		cfg: cfg, users: map[string]*user{}, wrapped: map[wrapping]bool{},

@@ -16,8 +16,12 @@ import (
 func (c *call) render(reply execlayer.Reply) *rpc.Message {
 	own, err := c.ownResponse()
 	switch {
-	case own != nil && (reply.Status != execlayer.Unknown || !isError(own)):
+	case own != nil && (!isError(own) || c.stands(own, reply)):
+		if own.ID.Key() != c.id { // it answers a resend
+			own = own.With(c.request.ID, "id")
+		}
 		return own
+	case reply.Status.Done(): // a lookup has found what the attempt lost
 	case own != nil:
 		reply.Message += " The server's answer, which does not prove that nothing happened: " + errorText(own)
 	case err != nil:
@@ -28,7 +32,7 @@ func (c *call) render(reply execlayer.Reply) *rpc.Message {
 	m := c.replay(reply)
 	if m == nil {
 		m = c.status(reply)
-	} else if isError(m) {
+	} else if isError(m) && m.Result.Get("_meta", metaFound) == nil {
 		reply.Message = "The server answered the same call with this error, which does not prove that nothing happened. It was not sent again."
 	}
 	if reply.Output = nil; m.Error == nil {
@@ -46,6 +50,16 @@ func (c *call) render(reply execlayer.Reply) *rpc.Message {
 	return m
 }
 
+// stands reports whether the server's error is the call's answer. One that left a
+// doubt is not, however that doubt has ended.
+func (c *call) stands(failure *rpc.Message, reply execlayer.Reply) bool {
+	a := c.own.Load()
+	if a.search == nil {
+		return true // a read's
+	}
+	return !a.doubts(c.p.declared(c.name), failure) && reply.Status != execlayer.Unknown && !reply.Status.Done()
+}
+
 // ownResponse returns how the call's own attempt ended, if it made one and that has.
 func (c *call) ownResponse() (*rpc.Message, error) {
 	if a := c.own.Load(); a != nil {
@@ -58,6 +72,9 @@ func (c *call) ownResponse() (*rpc.Message, error) {
 	return nil, nil
 }
 
+// quoted is how many bytes of an output the layer's messages show.
+const quoted = 300
+
 // status returns a reply that is no result of the server's. It is an error with
 // text alone, the one form that a client accepts whatever the tool's outputSchema.
 func (c *call) status(reply execlayer.Reply) *rpc.Message {
@@ -65,10 +82,18 @@ func (c *call) status(reply execlayer.Reply) *rpc.Message {
 	switch settle := fmt.Sprintf(" To settle it, a person checks the server and runs `execlayer resolve %s` "+
 		"on the proxy's ledger, with --happened or --did-not-happen.", reply.IntentID); {
 	case c.withheld:
+	case reply.Status == execlayer.Unknown && c.p.declared(c.name).lookup != nil && c.record(reply.IntentID).Flag == "":
+		// The proxy is still looking, and needs nobody yet.
 	case reply.Status == execlayer.Unknown:
 		reply.Message += settle
+	case reply.Status == execlayer.Held && c.confirms:
+		// The message quotes only the start of a result.
+		if len(reply.Output) > quoted {
+			earlier = stored(nil, rpc.Value(reply.Output)).Result.Get("content").Items()
+			reply.Message += " The earlier call's reply follows."
+		}
 	case reply.Status == execlayer.Held && reply.Output == nil:
-		reply.Message += fmt.Sprintf("%s The hold ends by itself %v after the earlier call was last made.", settle, c.p.expiry(c.p.cfg.File.tools[c.name]))
+		reply.Message += fmt.Sprintf("%s The hold ends by itself %v after the earlier call was last made.", settle, c.p.expiry(c.p.declared(c.name)))
 	case reply.Status == execlayer.Held:
 		first := stored(nil, rpc.Value(reply.Output))
 		if earlier = first.Result.Get("content").Items(); isError(first) {

@@ -1,11 +1,13 @@
 package proxy
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/params"
 	"example.com/execlayer/internal/proxy/rpc"
 	"example.com/execlayer/ledger"
 )
@@ -54,8 +56,11 @@ func (c *call) replay(reply execlayer.Reply) *rpc.Message {
 			output = asStored(whole)
 		}
 	}
-	m := stored(c.request.ID, output)
-	if c.collects(record) {
+	m := stored(c.request.ID, c.fitted(output))
+	if record.Flag == ledger.FlagDoubled {
+		return m.With(rpc.Encode(append(m.Result.Get("content").Items(), text(reply.Message))), "result", "content")
+	}
+	if !reply.Replayed && reply.Status == execlayer.Succeeded || c.collects(record) {
 		return m
 	}
 	// Without these words, a model would take the result for a fresh effect.
@@ -69,6 +74,23 @@ func (c *call) replay(reply execlayer.Reply) *rpc.Message {
 	return m.With(rpc.Encode(append(m.Result.Get("content").Items(), text(note))), "result", "content")
 }
 
+// fitted returns a result that a lookup found in a form that the client will take.
+// A client throws away a success that does not fit its tool's outputSchema, and a
+// read's element need not. Only a result with isError is exempt, so that is set,
+// and the text says that the call succeeded.
+func (c *call) fitted(output rpc.Value) rpc.Value {
+	if output.Get("_meta", metaFound) == nil || !c.listed.outputSchema.Given() {
+		return output
+	}
+	if spec, err := params.New[json.RawMessage](json.RawMessage(c.listed.outputSchema), params.Fields{}); err == nil && output.Get("structuredContent") != nil {
+		if fit, err := spec.Parse(output.Get("structuredContent")); err == nil {
+			return output.With(rpc.Value(fit.JSON), "structuredContent")
+		}
+	}
+	content := append(output.Get("content").Items(), text("This reply is flagged as an error only because it does not have the tool's usual form. Do not do it again."))
+	return failedResult(content...).With(output.Get("_meta"), "_meta")
+}
+
 // prompt is how soon a retry must collect a result for that to pass as its own.
 const prompt = time.Minute
 
@@ -76,7 +98,7 @@ const prompt = time.Minute
 // a round's reply. It asked for one effect and is told of one, so there is nothing to add.
 func (c *call) collects(r ledger.Record) bool {
 	// A record notes what its caller was told only when that changes, so one that had been heard has no new entry.
-	told, ended := latest(r, ledger.EventTold), latest(r, ledger.EventSucceeded, ledger.EventRefused)
+	told, ended := latest(r, ledger.EventTold), latest(r, ledger.EventSucceeded, ledger.EventFound, ledger.EventRefused)
 	first := !told.Time.Before(c.at)
 	return first && requester(r) == c.s.user.Actor.ID && r.Conversation == c.conversation && c.p.now().Sub(ended.Time) <= prompt
 }

@@ -37,7 +37,7 @@ type session struct {
 	version      string    // the revision that the server answered with
 	count        int       // of its requests so far
 	calls        map[*call]bool
-	answered     []*receipt           // the latest writes, whose cancellations may yet arrive
+	answered     []*account           // the latest writes, whose cancellations may yet arrive
 	asked        map[string]rpc.Value // the server's requests that the client has yet to answer
 	tasks        []ownTask
 	leaving      bool // the client will send no more
@@ -152,12 +152,12 @@ func (s *session) cancel(notice *rpc.Message) {
 		return // an id says nothing of whose call it is; these clients close the stream instead
 	}
 	id := notice.Params.Get("requestId").Key()
-	var missed []*receipt
+	var missed []*account
 	s.mu.Lock()
 	for c := range s.calls {
 		if c.id == id {
 			c.cancel(upstream.Cancelled{Notice: notice})
-			missed = append(missed, c.receipt)
+			missed = append(missed, c.account)
 		}
 	}
 	for _, r := range slices.Backward(s.answered) {
@@ -189,6 +189,9 @@ func (s *session) request(stream context.Context, m *rpc.Message, out outlet) <-
 	c := s.newCall(stream, m, out)
 	if s.person != nil && m.Method == rpc.CallTool {
 		c.answers, c.answerGiven = c.takeAnswer()
+	}
+	if m.Method == rpc.CallTool {
+		c.cleanArguments()
 	}
 	s.mu.Lock()
 	admitted := !s.closed && len(s.calls) < maxCalls
@@ -244,6 +247,7 @@ func (c *call) relay() func() {
 		if m.Method == rpc.ListTools && response.Error == nil {
 			whole := !m.Params.Get("cursor").Given() && !response.Result.Get("nextCursor").Given()
 			s.learn(response.Result.Get("tools").Items(), vintage{edition, c.at, ttlOf(response)}, whole)
+			response = s.offerReceipts(response)
 		}
 		c.followTask(response)
 		c.answer(response)
@@ -265,7 +269,7 @@ func (s *session) retire(c *call) {
 		return
 	}
 	// A newer reply about an intent stands for the older, whose round may be over.
-	s.answered = slices.DeleteFunc(s.answered, func(old *receipt) bool { return old.told() == intent && old.order < c.order })
+	s.answered = slices.DeleteFunc(s.answered, func(old *account) bool { return old.told() == intent && old.order < c.order })
 	c.sent = s.p.now()
-	s.answered = append(s.answered[max(0, len(s.answered)+1-maxAnswered):], c.receipt)
+	s.answered = append(s.answered[max(0, len(s.answered)+1-maxAnswered):], c.account)
 }

@@ -102,7 +102,7 @@ func (c *call) withhold(reply execlayer.Reply) execlayer.Reply {
 	if requester(c.record(reply.IntentID)) == c.s.user.Actor.ID {
 		return reply
 	}
-	theirs := execlayer.Reply{Status: reply.Status, IntentID: reply.IntentID, Replayed: reply.Replayed}
+	theirs := execlayer.Reply{Status: reply.Status, IntentID: reply.IntentID, Replayed: reply.Replayed, Earlier: reply.Earlier}
 	switch {
 	case reply.Status.Done():
 		theirs.Status = execlayer.AlreadyDone

@@ -177,6 +177,14 @@ func (n Node) Bool() bool {
 	return text == "true" || text == "yes"
 }
 
+// DurationOrZero is [Node.Duration] for a setting that 0 turns off.
+func (n Node) DurationOrZero() time.Duration {
+	if d, err := time.ParseDuration(n.Text()); err == nil && d == 0 {
+		return 0
+	}
+	return n.Duration()
+}
+
 // Duration reads a positive duration as Go spells it, or a number of days: 7d.
 func (n Node) Duration() time.Duration {
 	const day = 24 * time.Hour

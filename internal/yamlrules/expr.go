@@ -102,18 +102,27 @@ func (c *compiler) expression(source string) (expression, error) {
 	if expr, ok := c.compiled[source]; ok {
 		return expr, nil
 	}
-	ast, issues := c.env.Compile(source)
-	if issues.Err() != nil {
-		cause := issues.Errors()[0].Message
-		if strings.HasPrefix(cause, "undeclared reference") {
-			cause = strings.TrimSuffix(cause, " (in container '')") + "; the variables are " + variableNames
-		}
-		return expression{}, fmt.Errorf("in the expression %.80q: %s", source, cause)
-	}
-	program, err := c.env.Program(ast, cel.CostTracking(sizeCost{}), cel.CostLimit(maxCost))
+	ast, program, err := build(c.env, source, variableNames, maxCost)
 	if err != nil {
-		return expression{}, fmt.Errorf("in the expression %.80q: %w", source, err)
+		return expression{}, err
 	}
 	c.compiled[source] = expression{program, ast.OutputType()}
 	return c.compiled[source], nil
+}
+
+// build compiles source. An error about an unknown name lists the variables.
+func build(env *cel.Env, source, variables string, costLimit uint64) (*cel.Ast, cel.Program, error) {
+	ast, issues := env.Compile(source)
+	if issues.Err() != nil {
+		cause := issues.Errors()[0].Message
+		if strings.HasPrefix(cause, "undeclared reference") {
+			cause = strings.TrimSuffix(cause, " (in container '')") + "; the variables are " + variables
+		}
+		return nil, nil, fmt.Errorf("in the expression %.80q: %s", source, cause)
+	}
+	program, err := env.Program(ast, cel.CostTracking(sizeCost{}), cel.CostLimit(costLimit))
+	if err != nil {
+		return nil, nil, fmt.Errorf("in the expression %.80q: %w", source, err)
+	}
+	return ast, program, nil
 }

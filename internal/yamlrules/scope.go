@@ -88,27 +88,27 @@ func parseArgs(raw json.RawMessage) ref.Val {
 	}
 	for name, v := range args {
 		var ok bool
-		if args[name], ok = exactValue(v); !ok {
+		if args[name], ok = withNumbers(v, exactNumber); !ok {
 			args[name] = types.NewErr("argument %q has a number that cannot be held without rounding", name)
 		}
 	}
 	return types.NewStringInterfaceMap(types.DefaultTypeAdapter, args)
 }
 
-// exactValue replaces each json.Number in v, in place.
-func exactValue(v any) (_ any, ok bool) {
+// withNumbers replaces each json.Number in v, in place.
+func withNumbers(v any, read func(string) (ref.Val, bool)) (_ any, ok bool) {
 	switch v := v.(type) {
 	case json.Number:
-		return exactNumber(string(v))
+		return read(string(v))
 	case []any:
 		for i := range v {
-			if v[i], ok = exactValue(v[i]); !ok {
+			if v[i], ok = withNumbers(v[i], read); !ok {
 				return nil, false
 			}
 		}
 	case map[string]any:
 		for key := range v {
-			if v[key], ok = exactValue(v[key]); !ok {
+			if v[key], ok = withNumbers(v[key], read); !ok {
 				return nil, false
 			}
 		}

@@ -45,7 +45,8 @@ func (v *Drive) run() error {
 	ended := func(r tool.Returned) machine.Returned {
 		lease.stop()
 		abandon()
-		return machine.Returned{Claimed: &claimed, Nested: nested.end(r), Result: v.toStore(in, r)}
+		_, last := errors.AsType[scope.CallersMove](r.Err)
+		return machine.Returned{Claimed: &claimed, Nested: nested.end(r), Last: last, Result: v.toStore(in, r)}
 	}
 
 	r := running.Wait()

@@ -22,6 +22,7 @@ type Drive struct {
 	ctx    context.Context // ends when the caller leaves; only its values reach the tool
 	began  bool            // its caller began the round
 	typed  bool
+	silent func() bool // see [Caller.Silent]
 
 	session    machine.Session
 	rec        machine.Record
@@ -86,6 +87,9 @@ func (v *Drive) step(e machine.Event) error {
 	if v.session.Caller != nil && v.ctx.Err() != nil {
 		v.session.Caller.Left = machine.Status(v.depart())
 	}
+	if v.mayHaveLeft() {
+		v.session.Caller.MayHaveLeft = true
+	}
 	// After Close, a drive may still make its first move, but no more.
 	v.session.Stop = v.session.Stop || v.driver.Process.Closed() && v.session.Sent+v.session.Looked > 0
 	next, act, err := v.driver.Journal.Store(v.ctx, v.rec, e, v.session)
@@ -105,6 +109,8 @@ func (v *Drive) step(e machine.Event) error {
 	}
 	return err
 }
+
+func (v *Drive) mayHaveLeft() bool { return v.silent != nil && v.silent() }
 
 // refresh reads the record again and steps it.
 func (v *Drive) refresh() error {

@@ -40,13 +40,15 @@ type Caller struct {
 	machine.Caller
 	Typed  bool // it can be given a Go value, even one that JSON cannot carry
 	NoSend bool // it may look up, but not send
+	// Silent, if set, reports that it may have given up without ending its context.
+	Silent func() bool
 }
 
 // For returns a drive of an intent for a caller, who leaves when ctx ends.
 // Follow it with [Drive.Join] or [Drive.Start].
 func (d *Driver) For(ctx context.Context, t *tool.Tool, id string, c Caller) *Drive {
 	v := d.newDrive(ctx, t, id)
-	v.session.Caller, v.session.NoSend, v.typed = &c.Caller, c.NoSend, c.Typed
+	v.session.Caller, v.session.NoSend, v.typed, v.silent = &c.Caller, c.NoSend, c.Typed, c.Silent
 	return v
 }
 
@@ -115,5 +117,5 @@ func (d *Driver) Driving(id string) bool {
 func (d *Driver) Awaited(id string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return slices.ContainsFunc(d.active[id], func(v *Drive) bool { return v.began && v.ctx.Err() == nil })
+	return slices.ContainsFunc(d.active[id], func(v *Drive) bool { return v.began && v.ctx.Err() == nil && !v.mayHaveLeft() })
 }

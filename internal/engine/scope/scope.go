@@ -59,12 +59,35 @@ type Call struct {
 	// so that its Request.ID never changes. It replaces the tool's RepeatAfter,
 	// and counts from any ending that was heard, a failure too.
 	StandIn time.Duration
+	// Remote is set by a transport whose caller is another program.
+	Remote Remote
 	// Note is recorded with a submission, whose public method has no parameter for one.
 	Note string
 	// AsSeen is [machine.Order.AsSeen], for a front end whose users are people.
 	AsSeen bool
 	// KeyFields, if set, is filled by Layer.Get with those of the record's tool.
 	KeyFields *[]string
+}
+
+// Remote is what a transport knows of its caller, and a context cannot say.
+type Remote struct {
+	// MayHaveLeft reports that the caller has waited so long that it may have given
+	// up without a word. It still gets its reply, but a success then counts as
+	// unheard, and a call that comes meanwhile is not taken for a parallel one.
+	MayHaveLeft func() bool
+	// Hides reports whether an intent may be another person's, although it has the
+	// same actor. Replies then quote it only to a call with the same arguments.
+	Hides func(intent, conversation string) bool
+	// Repeatable says that a repeat of a success does no harm, so ConfirmRepeats
+	// holds the call only for an intent that is still open.
+	Repeatable bool
+}
+
+// WithRemote returns ctx with [Call.Remote] set.
+func WithRemote(ctx context.Context, r Remote) context.Context {
+	s := Of(ctx)
+	s.Remote = r
+	return s.Into(ctx)
 }
 
 // Typed carries, past the application's middleware, what a Reply cannot.

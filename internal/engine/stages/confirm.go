@@ -63,6 +63,7 @@ func Confirm(c *Call) Verdict {
 		switch twin := r.IsTwin(p); {
 		case !machine.Confirmable(r, p, now):
 			return c.question([]reply.Holder{{Record: r, Twin: twin}})
+		case c.scope.Remote.Repeatable && r.State == ledger.Succeeded:
 		case c.cleared.Clears(r, p, now):
 			separateFrom = cmp.Or(separateFrom, r.ID)
 		case len(holders) < maxHolders:

@@ -109,5 +109,6 @@ func (c *Call) caller() machine.Caller {
 func (c *Call) newDrive() *driver.Drive {
 	return c.run.Driver.For(c.ctx, c.tool, c.proposal.ID, driver.Caller{
 		Caller: c.caller(), Typed: c.scope.Typed != nil, NoSend: c.expired() || c.decision.Level == policy.Suggest,
+		Silent: c.scope.Remote.MayHaveLeft,
 	})
 }

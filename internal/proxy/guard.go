@@ -1,0 +1,85 @@
+package proxy
+
+import (
+	"encoding/json"
+	"time"
+
+	"example.com/execlayer/internal/engine/scope"
+	"example.com/execlayer/internal/params"
+	"example.com/execlayer/internal/proxy/rpc"
+)
+
+// Some clients time out without a word, so the proxy cannot know whether a reply
+// was heard. Under the guard it does not rest on a guess: a repeat is held, and
+// the agent says with a receipt whether it means another.
+
+const (
+	// confirmRepeats is a write's ConfirmRepeats under the guard.
+	confirmRepeats = 10 * time.Minute
+	// slowCall is how long a client is trusted to be still waiting.
+	slowCall = 5 * time.Second
+)
+
+// repeatable reports whether to believe a server's hint that a repeat does no
+// harm. It is not true of a marked write, whose text differs each time.
+func (d declaration) repeatable(l listing) bool {
+	return l.idempotent && !d.ownRepeats && d.RepeatAfter == 0 && d.mark == nil
+}
+
+// remote returns what the layer cannot see of the call's client.
+func (c *call) remote(d declaration) scope.Remote {
+	r := scope.Remote{Repeatable: d.repeatable(c.listed)}
+	if c.confirms && !r.Repeatable {
+		r.MayHaveLeft = c.mayHaveLeft
+	}
+	r.Hides = func(intent, conversation string) bool {
+		stranger := c.isStranger(intent, conversation)
+		if stranger {
+			c.hidden = append(c.hidden, intent)
+		}
+		return stranger
+	}
+	return r
+}
+
+// mayHaveLeft reports whether the client has had no answer for so long that it may have timed out.
+func (c *call) mayHaveLeft() bool {
+	since := c.waiting.Load()
+	return since != nil && c.p.now().Sub(*since) > c.p.declared(c.name).slow
+}
+
+// cleanArguments takes out of a call what is the proxy's own: a receipt, which the
+// server would refuse, and marks that the model has copied from earlier results.
+func (c *call) cleanArguments() {
+	args := c.request.Params.Get("arguments")
+	clean := args
+	if receipt := args.Get(params.ReceiptField); receipt != nil {
+		c.separateFrom, clean = receipt.Text(), args.Without(params.ReceiptField)
+	}
+	if m := c.p.declared(c.request.Params.Get("name").Text()).mark; m != nil {
+		clean = m.remove(clean)
+	}
+	if string(clean) != string(args) {
+		c.request = c.request.With(clean, "params", "arguments")
+	}
+}
+
+// receiptProperty is the schema of the argument that takes a receipt.
+var receiptProperty = rpc.Value(params.WithReceiptField(json.RawMessage("{}"))).Get("properties", params.ReceiptField)
+
+// offerReceipts returns a page of the tool list in which each write that can be
+// held has the argument for a receipt. All else stays as the server wrote it.
+func (s *session) offerReceipts(page *rpc.Message) *rpc.Message {
+	tools, changed := page.Result.Get("tools").Items(), false
+	for i, tool := range tools {
+		name := tool.Get("name").Text()
+		l, d := hintsOf(tool), s.p.declared(name)
+		if d.ConfirmRepeats > 0 && !s.p.isRead(name, l) && !d.repeatable(l) && tool.Get("inputSchema").IsObject() {
+			tools[i], changed = tool.With(receiptProperty, "inputSchema", "properties", params.ReceiptField), true
+		}
+	}
+	if !changed {
+		return page
+	}
+	return page.With(rpc.Encode(tools), "result", "tools")
+}
