@@ -55,6 +55,9 @@ linters:
       # Only the layer's logic is bound to the Clock.
       - linters: [forbidigo]
         path-except: ^([^/]+|internal/(engine|machine|records|secret)/.+|retry/.+|policy/.+)\.go$
+      # These tests run in synctest bubbles, where real time is itself a fake clock.
+      - linters: [forbidigo]
+        path: ^internal/engine/worker/.+_test\.go$
 
 issues:
   max-issues-per-linter: 0

@@ -142,7 +142,8 @@ func (s *watchedStore) Swap(ctx context.Context, changes ...ledger.Change) (ledg
 }
 
 func raise(most *atomic.Int64, n int64) {
-	for old := most.Load(); n > old && !most.CompareAndSwap(old, n); old = most.Load() {
+	for old := most.Load(); n > old && !most.CompareAndSwap(old, n); {
+		old = most.Load()
 	}
 }
 
