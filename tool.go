@@ -45,8 +45,8 @@ type Tool[In, Out any] struct {
 	// ReadOnly tools are retried on any error but a refusal, and never replayed.
 	ReadOnly bool
 	// Irreversible tools are never sent again because a lookup found nothing.
-	// Without ServiceDedupes they need approval, unless the policy's decision
-	// says otherwise.
+	// Without ServiceDedupes, or with DedupesSuccessOnly, they need approval,
+	// unless the policy's decision says otherwise.
 	Irreversible bool
 	// Effects name what it touches, for policies: "billing", "notification".
 	Effects []string
@@ -80,6 +80,11 @@ type Tool[In, Out any] struct {
 	// ServiceDedupes is how long the service drops repeats of an idempotency
 	// key. It needs RunWithKey.
 	ServiceDedupes time.Duration
+	// DedupesSuccessOnly says that the service forgets the key of a request that it
+	// answers with a 5xx, even one that had its effect. Any lost reply may have been
+	// such an answer, so a call in doubt is sent again only if a lookup shows that
+	// it did not happen, and otherwise stays unknown. It needs ServiceDedupes.
+	DedupesSuccessOnly bool
 	// Idempotent declares a PUT: it is sent again when in doubt, and never
 	// replayed once heard. It needs KeyFields, which name the thing being set.
 	Idempotent bool

@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,7 +20,7 @@ import (
 // Tool, Sample and Count are required.
 type Assessment[In, Out any] struct {
 	// Tool is the application's own declaration, pointed at a test service.
-	// Assess makes about twenty real effects there, and does not remove them.
+	// Assess makes about thirty real effects there, and does not remove them.
 	Tool execlayer.Tool[In, Out]
 
 	// Sample returns the input of the nth operation, counted from 1. Each must
@@ -38,6 +40,16 @@ type Assessment[In, Out any] struct {
 	// see how the tool marks its own error. A tool that gives its context to
 	// net/http does not need it. For any other, nil leaves a coverage gap.
 	LoseReply func()
+
+	// FailAfterCommit makes the service apply its next write and then answer as it
+	// does when it breaks, with a 500 say. It shows whether the service remembers the
+	// key of such a request. With ServiceDedupes, nil leaves a coverage gap.
+	FailAfterCommit func()
+
+	// StopHalfway is for a tool whose write has parts, such as a batch. It makes the
+	// service apply only some of its next write, to see that the lookup reports
+	// that. Count must take the whole write for one object, and a repeated part for another.
+	StopHalfway func()
 
 	// Config is the application's own. Leave its Clock nil for a real service;
 	// for a [Service], give that one's clock. Its Versions go into the report.
@@ -67,7 +79,7 @@ func Assess[In, Out any](t testing.TB, a Assessment[In, Out]) Report {
 		t.Fatalf("execlayertest: cannot assess tool %q: %v", a.Tool.Name, err)
 	}
 	report := Report{Tool: a.Tool.Name, Started: time.Now().UTC(), RealTime: a.Config.Clock == nil, Declared: s.declared()}
-	for i, p := range append(s.scenarios(), s.declarations()...) {
+	for i, p := range slices.Concat(s.scenarios(), s.duplicates(), s.declarations()) {
 		if i > 0 && report.Checks[0].Verdict != Passed {
 			p.gap = cmp.Or(p.gap, "It was not run, because a normal request does not work.")
 		}
@@ -98,6 +110,7 @@ type subject[In, Out any] struct {
 	world   execlayer.Clock // the time on which the service runs
 	spec    *params.Spec
 	samples int
+	accepts atomic.Bool // the tool has returned retry.Accepted
 }
 
 // plan is one check before it has run.
@@ -159,21 +172,32 @@ func (s *subject[In, Out]) declared() map[string]string {
 	add("IgnoreFields", len(t.IgnoreFields) > 0, t.IgnoreFields)
 	add("PerRequest", t.PerRequest, true)
 	add("RepeatAfter", t.RepeatAfter > 0, t.RepeatAfter)
+	add("ConfirmRepeats", t.ConfirmRepeats > 0, t.ConfirmRepeats)
 	add("Irreversible", t.Irreversible, true)
 	add("ServiceDedupes", t.ServiceDedupes > 0, t.ServiceDedupes)
+	add("DedupesSuccessOnly", t.DedupesSuccessOnly, true)
 	add("Idempotent", t.Idempotent, true)
 	add("Lookup", t.Lookup != nil, true)
+	add("LookupAll", t.LookupAll != nil, true)
 	add("LookupLag", t.LookupLag > 0, t.LookupLag)
+	add("Recheck", t.Recheck > 0, t.Recheck)
 	add("Timeout", true, t.Timeout)
 	return all
 }
 
 // resends reports whether the declarations let the layer send again while in doubt.
-func (s *subject[In, Out]) resends() bool { return s.Tool.ServiceDedupes > 0 || s.Tool.Idempotent }
+func (s *subject[In, Out]) resends() bool {
+	return s.Tool.ServiceDedupes > 0 && !s.Tool.DedupesSuccessOnly || s.Tool.Idempotent
+}
+
+// dropsCopies reports whether they promise that a second copy of a request does no harm.
+func (s *subject[In, Out]) dropsCopies() bool { return s.Tool.ServiceDedupes > 0 || s.Tool.Idempotent }
+
+func (s *subject[In, Out]) looksUp() bool { return s.Tool.Lookup != nil || s.Tool.LookupAll != nil }
 
 // recoversReply reports whether they promise to settle a lost reply with no person.
 func (s *subject[In, Out]) recoversReply() bool {
-	return s.resends() || s.Tool.Lookup != nil && s.Tool.LookupLag > 0
+	return s.resends() || s.looksUp() && s.Tool.LookupLag > 0
 }
 
 // recoversRequest reports whether they promise to send a dropped request again.

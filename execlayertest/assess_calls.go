@@ -97,7 +97,12 @@ func (t *trial[In, Out]) persist(step func() (intentID string)) {
 		if r.ID == "" || r.State.Settled() || r.NeedsPerson() {
 			return
 		}
-		broken := lastEvent(r, ledger.EventLookupFailed) >= 0 && lastEvent(r, ledger.EventNotFound) < 0 && t.world.Now().Sub(began) >= brokenAfter
+		if r.State == ledger.Accepted && !t.looksUp() {
+			t.effects() // waits for the job, and then does what the application's webhook would
+			t.must(t.app().Layer().MarkSucceeded(t.operator(), r.Ref(), nil, "the service has the object"))
+			continue
+		}
+		broken := lastEvent(r, ledger.EventLookupFailed) >= 0 && lastEvent(r, ledger.EventNotFound, ledger.EventAccepted) < 0 && t.world.Now().Sub(began) >= brokenAfter
 		if broken || lastEvent(r, ledger.EventPostponed, ledger.EventDenied) >= 0 {
 			t.fail(notDone(r, execlayer.Reply{}))
 		}

@@ -4,15 +4,13 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
 
 	"example.com/execlayer"
 )
-
-// lagSamples is how many writes are timed against LookupLag.
-const lagSamples = 5
 
 // declarations lists the checks of what the tool declares, and what they cannot reach.
 func (s *subject[In, Out]) declarations() (plans []plan[In, Out]) {
@@ -23,7 +21,7 @@ func (s *subject[In, Out]) declarations() (plans []plan[In, Out]) {
 			plans = append(plans, p)
 		}
 	}
-	dedupes, looks := tool.ServiceDedupes > 0, tool.Lookup != nil
+	dedupes, looks := tool.ServiceDedupes > 0, s.looksUp()
 
 	add(true, plan[In, Out]{name: "Timeout after the commit", run: (*t).timeout,
 		expected: "The tool itself times out after the service has committed. Its error carries no retry mark: one effect."})
@@ -37,12 +35,23 @@ func (s *subject[In, Out]) declarations() (plans []plan[In, Out]) {
 		window.gap = fmt.Sprintf("A window of %v is longer than Patience, %v. Check it against the service's documentation.", tool.ServiceDedupes, s.Patience)
 	}
 	add(dedupes, window)
+	broken := plan[In, Out]{name: "Key after a server error", run: (*t).serverError,
+		expected: "ServiceDedupes: the service commits and then answers with an error. It still drops a repeat of the key: one effect."}
+	if s.FailAfterCommit == nil {
+		broken.gap = "Does the service remember the key of a request that it answered with a 5xx? " +
+			"If its documentation does not say so, set DedupesSuccessOnly. To test it, set Assessment.FailAfterCommit."
+	}
+	add(dedupes && !tool.DedupesSuccessOnly, broken)
 	add(tool.Idempotent, plan[In, Out]{name: "Repeated write", run: (*t).repeatedWrite,
 		expected: "Idempotent: the request is sent again under another key. One effect."})
 	add(looks, plan[In, Out]{name: "Lookup's scope", run: (*t).lookupScope,
 		expected: "Lookup finds this round's effect, and takes no other for it."})
 	add(looks && tool.LookupLag > 0, plan[In, Out]{name: "Lookup's lag", run: (*t).lookupLag,
 		expected: fmt.Sprintf("LookupLag: each of %d effects is found within %v.", lagSamples, tool.LookupLag)})
+	add(tool.LookupAll != nil && !s.dropsCopies(), plan[In, Out]{name: "Lookup of two copies", run: (*t).lookupCopies,
+		expected: "LookupAll: one request is sent twice under its key. It finds both effects."})
+	add(looks && s.StopHalfway != nil, plan[In, Out]{name: "Lookup of half an effect", run: (*t).lookupPartial,
+		expected: "A write stops halfway. The lookup returns retry.Partial, and a resend adds only what is missing."})
 
 	add(tool.LookupLag > 0, plan[In, Out]{name: "Lag at its worst",
 		expected: fmt.Sprintf("LookupLag: %v also covers a busy service, and a request that lands late.", tool.LookupLag),
@@ -94,13 +103,18 @@ func (t *trial[In, Out]) laterRound(d delivery[In, Out]) execlayer.Attempt {
 	return a
 }
 
+// deliver sends d's request as attempt a, with no layer.
+func (t *trial[In, Out]) deliver(d delivery[In, Out], a execlayer.Attempt) error {
+	return t.sendOutside(d.ctx, a, d.in, func(ctx context.Context) (Out, error) { return t.send(ctx, d.in) })
+}
+
 // resend sends d's request again as attempt a, and fails with f on a second effect.
 func (t *trial[In, Out]) resend(d delivery[In, Out], a execlayer.Attempt, f Failure) {
-	err := t.sendOutside(d.ctx, a, d.in, func(ctx context.Context) (Out, error) { return t.send(ctx, d.in) })
+	err := t.deliver(d, a)
 	if t.effects() > 1 {
 		t.fail(f)
 	}
-	if err != nil {
+	if err != nil && !accepted(err) {
 		t.giveUp("The repeat made no object, but it returned %s, so it may not have been dropped as a repeat.", t.quote(err))
 	}
 }
@@ -128,7 +142,32 @@ func (t *trial[In, Out]) overlappingKey() {
 		f.Cause = "ServiceDedupes is declared, but requests that overlap under one key made more than one object."
 		t.fail(f)
 	}
-	t.judge(reply, 1, true)
+	t.judgeLoss(reply)
+}
+
+func (t *trial[In, Out]) serverError() {
+	var met atomic.Bool
+	t.inject(func(ctx context.Context, send func(context.Context) (Out, error)) (Out, error) {
+		t.FailAfterCommit()
+		out, err := send(ctx)
+		met.Store(err != nil && !accepted(err))
+		return out, err
+	})
+	reply := t.ask(t.request(1), t.sample())
+	if !met.Load() {
+		t.giveUp("The tool met no error. FailAfterCommit must make the service apply the next write and answer with one.")
+	}
+	// A lookup may have spared the layer its resend. It will not when it lags, or is down.
+	if _, d := t.deliveries(); t.effects() == 1 {
+		_ = t.deliver(d, d.attempt()) // a service that stored the error gives it again
+	}
+	if t.effects() > 1 {
+		t.fail(Failure{
+			Cause:      "ServiceDedupes is declared, but the service forgot the key of a request that it answered with an error, and a repeat made a second object.",
+			Transition: resent, Owner: ownerTool, Remedy: "Set DedupesSuccessOnly, and declare a lookup with its LookupLag so that a doubt can still be settled.",
+		})
+	}
+	t.judge(reply, 1, false)
 }
 
 func (t *trial[In, Out]) keyWindow() {
@@ -144,82 +183,6 @@ func (t *trial[In, Out]) keyWindow() {
 func (t *trial[In, Out]) repeatedWrite() {
 	d := t.written(1)
 	t.resend(d, t.laterRound(d), notIdempotent())
-}
-
-func (t *trial[In, Out]) look(ctx context.Context, a execlayer.Attempt, in In) (out Out, found bool, err error) {
-	p := Probe{Time: t.clock.Now().UTC(), Func: "Lookup", IdempotencyKey: a.IdempotencyKey, Result: "found nothing"}
-	err = t.outside(ctx, a, func(ctx context.Context) (err error) {
-		if out, found, err = t.Tool.Lookup(ctx, in); found {
-			p.Result = "found an effect"
-		}
-		return err
-	})
-	t.probed(p, in, err)
-	return out, found && err == nil, err
-}
-
-// sighting is how a lookup came to see an effect, timed from the attempt's end.
-type sighting[Out any] struct {
-	out           Out
-	missed, found time.Duration // when the last miss and the first hit began
-}
-
-// watch looks for d's effect until it is found. One lookup begins just as LookupLag ends.
-func (t *trial[In, Out]) watch(d delivery[In, Out]) (s sighting[Out]) {
-	lag, answered := t.Tool.LookupLag, false
-	for {
-		began := t.world.Now().Sub(d.ended)
-		out, found, err := t.look(d.ctx, d.attempt(), d.in)
-		if found {
-			s.out, s.found = out, began
-			return s
-		}
-		if err == nil {
-			s.missed, answered = began, true
-		}
-		broken := !answered && began >= brokenAfter
-		if !broken && (lag < t.Patience && t.pause(d.ended, lag) || t.pause(d.ended, t.Patience)) {
-			continue
-		}
-		switch {
-		case err != nil:
-			t.fail(lookupBroken(t.quote(err)))
-		case lag > 0 && s.missed >= lag:
-			t.fail(lagTooShort(fmt.Sprintf("LookupLag is %v, but Lookup had not found an effect after %v.", lag, rounded(s.missed))))
-		}
-		t.giveUp("Lookup had not found the effect after %v. Raise Patience to wait longer.", t.Patience)
-	}
-}
-
-func (t *trial[In, Out]) lookupScope() {
-	d := t.written(1)
-	if s, id := t.watch(d), t.Tool.RemoteID; id != nil && id(s.out) != id(d.out) {
-		t.fail(lookupTooWide("Lookup found an object with another RemoteID than the one that Run made."))
-	}
-	absent := func(in In, cause string) {
-		if _, found, err := t.look(d.ctx, t.laterRound(d), in); found {
-			t.fail(lookupTooWide(cause))
-		} else if err != nil {
-			t.fail(lookupBroken(t.quote(err)))
-		}
-	}
-	absent(t.sample(), "Lookup found an operation that was never sent.")
-	if !t.Tool.Idempotent { // for which an earlier write of the same value is as good
-		absent(d.in, "Lookup found an earlier effect with the same arguments and another key.")
-	}
-}
-
-func (t *trial[In, Out]) lookupLag() {
-	var slowest time.Duration
-	for n := range lagSamples {
-		s := t.watch(t.written(n + 1))
-		if s.missed >= t.Tool.LookupLag {
-			t.fail(lagTooShort(fmt.Sprintf("LookupLag is %v, but Lookup missed an effect after %v, and found it after %v.",
-				t.Tool.LookupLag, rounded(s.missed), rounded(s.found))))
-		}
-		slowest = max(slowest, s.found)
-	}
-	t.check.Note = fmt.Sprintf("The slowest was found after %v.", rounded(slowest))
 }
 
 func rounded(d time.Duration) time.Duration {

@@ -61,7 +61,7 @@ func (t *trial[In, Out]) doubled(r ledger.Record, nth int) Failure {
 		}
 	case t.Tool.Idempotent:
 		return notIdempotent()
-	case last > 0 && r.History[last-1].State == ledger.Unknown && t.Tool.ServiceDedupes > 0:
+	case last > 0 && r.History[last-1].State == ledger.Unknown && t.resends():
 		return keyIgnored()
 	case r.Round > 1 && t.Tool.RepeatAfter > 0:
 		return Failure{

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -35,11 +36,12 @@ func newAssessment() (*payoutAssessment, *payoutService) {
 		Tool: execlayer.Tool[payout, string]{
 			Name: "pay", RunWithKey: bank.RunWithKey, KeyFields: []string{"order"}, RemoteID: func(id string) string { return id },
 		},
-		Sample:    func(n int) payout { return payout{Order: n, Cents: 24900} },
-		Change:    func(p payout) payout { p.Cents *= 10; return p },
-		Count:     func(context.Context) (int, error) { return len(bank.Effects()), nil },
-		LoseReply: func() { bank.Script(execlayertest.Hang) },
-		Config:    execlayer.Config{Clock: bank.Clock, Logger: slog.New(slog.DiscardHandler)},
+		Sample:          func(n int) payout { return payout{Order: n, Cents: 24900} },
+		Change:          func(p payout) payout { p.Cents *= 10; return p },
+		Count:           func(context.Context) (int, error) { return len(bank.Effects()), nil },
+		LoseReply:       func() { bank.Script(execlayertest.Hang) },
+		FailAfterCommit: func() { bank.Script(execlayertest.LoseReply) },
+		Config:          execlayer.Config{Clock: bank.Clock, Logger: slog.New(slog.DiscardHandler)},
 	}, bank
 }
 
@@ -49,6 +51,54 @@ func withKeys(a *payoutAssessment, bank *payoutService) {
 
 func withLookup(a *payoutAssessment, bank *payoutService) {
 	bank.Lag, a.Tool.Lookup, a.Tool.LookupLag = 30*time.Second, bank.Lookup, time.Minute
+}
+
+func withRechecks(a *payoutAssessment, bank *payoutService) {
+	bank.Lag, a.Tool.LookupAll, a.Tool.LookupLag, a.Tool.Recheck = 30*time.Second, bank.LookupAll, time.Minute, time.Hour
+	a.StopHalfway = func() { bank.Script(execlayertest.StopHalfway) }
+}
+
+// withJobs makes the service accept each request, and finish it ten minutes later.
+func withJobs(a *payoutAssessment, bank *payoutService) {
+	var jobs atomic.Int32
+	var scripted atomic.Bool
+	next := func(f execlayertest.Fault) func() { return func() { bank.Script(f); scripted.Store(true) } }
+	a.LoseReply, a.FailAfterCommit, a.StopHalfway = next(execlayertest.Hang), next(execlayertest.LoseReply), nil
+	a.Tool.RunWithKey = func(ctx context.Context, in payout, key string) (string, error) {
+		job := key
+		if bank.Dedupes == 0 {
+			job = fmt.Sprint("job_", jobs.Add(1))
+		}
+		if !scripted.Swap(false) {
+			bank.Script(execlayertest.Accept(job, 10*time.Minute, nil))
+		}
+		return bank.RunWithKey(ctx, in, key)
+	}
+}
+
+// forgetting500s makes the service store nothing under the key of a request that it fails.
+func forgetting500s(a *payoutAssessment, bank *payoutService) {
+	var broken atomic.Bool
+	a.FailAfterCommit = func() { broken.Store(true) }
+	a.Tool.RunWithKey = func(ctx context.Context, in payout, key string) (string, error) {
+		if !broken.Swap(false) {
+			return bank.RunWithKey(ctx, in, key)
+		}
+		_, _ = bank.Run(ctx, in)
+		return "", errors.New("500 Internal Server Error")
+	}
+}
+
+// misreadingHalves makes the lookup return as for half an effect.
+func misreadingHalves(a *payoutAssessment, bank *payoutService, as []string) {
+	withRechecks(a, bank)
+	a.Tool.LookupAll = func(ctx context.Context, in payout) ([]string, error) {
+		ids, err := bank.LookupAll(ctx, in)
+		if err != nil {
+			ids = as
+		}
+		return ids, nil
+	}
 }
 
 // assessed is what Assess returned, and what it told its test.

@@ -57,7 +57,7 @@ type Check struct {
 // them that were alike and ended alike.
 type Probe struct {
 	Time           time.Time       `json:"time"` // when the last of them began, on the layer's clock
-	Func           string          `json:"func"` // "Run" or "Lookup"
+	Func           string          `json:"func"` // "Run", "Lookup" or "LookupAll"
 	IdempotencyKey string          `json:"idempotency_key"`
 	Args           json.RawMessage `json:"args"`
 	Result         string          `json:"result"` // in words

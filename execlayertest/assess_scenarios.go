@@ -35,6 +35,8 @@ func (s *subject[In, Out]) scenarios() []plan[In, Out] {
 		{name: "Concurrent repeats", run: (*t).concurrent, expected: "Eight callers in two processes make the call at once. One effect, and a success for each."},
 		{name: "Restart mid-call", run: (*t).restart, expected: "The process dies just after the service commits. " + afterLoss},
 		{name: "Manual retry", run: (*t).manualRetry, expected: "The reply is lost, and the user says to try again in a new message. " + afterLoss},
+		{name: "Dead turn", run: (*t).deadTurn, expected: "The call succeeds, and the process dies before the user hears. The user says to try again in a new message: one effect."},
+		{name: "Late commit", run: (*t).lateCommit, expected: "The request gets no reply, and reaches the service after its caller has been answered. " + afterLoss},
 		{name: "Worker retry", run: (*t).workerRetry, expected: "The reply is lost. Another process's worker takes over, and the job is delivered again. " + afterLoss},
 		{name: "Identical request", run: (*t).identical, expected: "A call that succeeded is repeated. One effect, and a success both times."},
 		{name: "Expired request", run: (*t).expired, expected: "A request older than Expiry is delivered. It is denied: no effect."},
@@ -46,7 +48,7 @@ func (s *subject[In, Out]) scenarios() []plan[In, Out] {
 
 // noReply hides the answer of an attempt that worked. The tool's own error is left as it is.
 func noReply[Out any](_ Out, err error) (none Out, _ error) {
-	if err == nil {
+	if err == nil || accepted(err) {
 		err = ErrNoReply
 	}
 	return none, err
@@ -163,6 +165,27 @@ func (t *trial[In, Out]) manualRetry() {
 	t.judgeLoss(t.settle(t.request(1), in))
 }
 
+// typing is how long a user takes to say "try again".
+const typing = 10 * time.Second
+
+func (t *trial[In, Out]) deadTurn() {
+	in := t.sample()
+	first := t.succeed(in)
+	t.must(t.app().Restart())
+	t.clock.skip(typing)
+	reply := t.ask(t.request(2), in)
+	if t.effects() > 1 && reply.IntentID != first.IntentID && (len(t.Tool.KeyFields) == 0 || t.Tool.PerRequest) {
+		t.fail(Failure{
+			Cause:      "The user's retry was taken for another operation, and the service gained 2 objects.",
+			Transition: opened, Owner: ownerTool,
+			Remedy: "Set ConfirmRepeats to ten minutes or more, or declare KeyFields, without PerRequest, that name the operation.",
+		})
+	}
+	if reply.Status != execlayer.Held || !reply.Earlier.Done() {
+		t.judge(t.settle(t.request(2), in), 1, true)
+	}
+}
+
 func (t *trial[In, Out]) workerRetry() {
 	in := t.sample()
 	t.work(t.abandon(in).IntentID)
@@ -211,13 +234,18 @@ func (t *trial[In, Out]) changed() {
 func (t *trial[In, Out]) distinct() {
 	first := t.succeed(t.sample())
 	second := t.settle(t.request(1), t.sample())
-	switch {
-	case second.IntentID == first.IntentID:
+	if second.IntentID == first.IntentID {
 		t.fail(Failure{
 			Cause: "Two different samples were taken for one operation.", Transition: replayed,
 			Owner: ownerTool, Remedy: "Add the field that tells them apart to KeyFields, or take it out of IgnoreFields. Sample must vary that field.",
 		})
-	case second.Status.Done() && t.effects() == 1:
+	}
+	t.judgeSecond(second)
+}
+
+// judgeSecond judges a call that must have the check's second effect.
+func (t *trial[In, Out]) judgeSecond(second execlayer.Reply) {
+	if second.Status.Done() && t.effects() == 1 {
 		t.fail(Failure{
 			Cause: "Two operations were reported as successes, and the service gained one object.", Transition: "running → succeeded (succeeded)",
 			Owner: ownerTool, Remedy: "Send the service the key that RunWithKey is given, not a constant or one made from some of the arguments.",

@@ -16,6 +16,7 @@ import (
 
 	"example.com/execlayer"
 	"example.com/execlayer/execlayertest"
+	"example.com/execlayer/ledger"
 	"example.com/execlayer/policy"
 	"example.com/execlayer/retry"
 )
@@ -40,15 +41,27 @@ func TestAssessPassesAnHonestTool(t *testing.T) {
 		}, done, done},
 		"no key fields": {func(a *payoutAssessment, b *payoutService) {
 			withLookup(a, b)
-			a.Tool.KeyFields = nil
+			a.Tool.KeyFields, a.Tool.ConfirmRepeats = nil, 10*time.Minute
 		}, done, done},
 		"no key fields and no guarantee": {func(a *payoutAssessment, b *payoutService) {
-			a.Tool.KeyFields, a.Tool.RunWithKey, a.Tool.Run = nil, nil, b.Run
+			a.Tool.KeyFields, a.Tool.RunWithKey, a.Tool.Run, a.Tool.ConfirmRepeats = nil, nil, b.Run, time.Hour
 		}, unknown, unknown},
 		"key fields per request": {func(a *payoutAssessment, b *payoutService) {
 			withKeys(a, b)
-			a.Tool.PerRequest = true
+			a.Tool.PerRequest, a.Tool.ConfirmRepeats = true, time.Hour
 		}, done, done},
+		"rechecks": {withRechecks, done, done},
+		"keys for successes only": {func(a *payoutAssessment, b *payoutService) {
+			withKeys(a, b)
+			a.Tool.DedupesSuccessOnly = true
+		}, unknown, unknown},
+		"jobs, a lookup and keys": {func(a *payoutAssessment, b *payoutService) {
+			withKeys(a, b)
+			withRechecks(a, b)
+			withJobs(a, b)
+		}, done, done},
+		"jobs and a lookup":  {func(a *payoutAssessment, b *payoutService) { withRechecks(a, b); withJobs(a, b) }, done, done},
+		"jobs and a webhook": {withJobs, unknown, unknown},
 		"irreversible": {func(a *payoutAssessment, b *payoutService) {
 			withLookup(a, b)
 			a.Tool.Irreversible = true
@@ -86,10 +99,11 @@ func TestAssessPassesAnHonestTool(t *testing.T) {
 			r := assess(t, a)
 
 			require.Empty(t, r.errors)
-			require.Subset(t, []string{"Lag at its worst", "Marks on other errors"}, r.named(execlayertest.Untested))
+			require.Subset(t, []string{"Delivered twice", "Commit after the lag", "Lag at its worst", "Marks on other errors"}, r.named(execlayertest.Untested))
 			require.Subset(t, r.named(execlayertest.Passed), []string{
 				"Normal request", "Lost reply", "Dropped request", "Transient failure", "Concurrent repeats", "Restart mid-call", "Manual retry",
 				"Worker retry", "Identical request", "Expired request", "Changed request", "Distinct requests", "Reused approval", "Timeout after the commit",
+				"Dead turn", "Late commit",
 			})
 			require.Equal(t, tc.lost, r.check("Lost reply").Status)
 			require.Equal(t, tc.dropped, r.check("Dropped request").Status)
@@ -128,6 +142,78 @@ func TestAssessDiagnosesAFault(t *testing.T) {
 		"the service ignores keys": {
 			func(a *payoutAssessment, _ *payoutService) { a.Tool.ServiceDedupes = time.Hour },
 			[]string{"Lost reply", "Restart mid-call", "Manual retry", "Worker retry", "Repeated key", "Overlapping key"}, "ServiceDedupes is declared", resent, "tool",
+		},
+		"nothing stops a retry after a dead turn": {
+			func(a *payoutAssessment, b *payoutService) { withKeys(a, b); a.Tool.PerRequest = true },
+			[]string{"Dead turn"}, "retry was taken for another operation", "new → due (requested)", "tool",
+		},
+		"ConfirmRepeats is over before a user can type": {
+			func(a *payoutAssessment, _ *payoutService) {
+				a.Tool.KeyFields, a.Tool.ConfirmRepeats = nil, time.Second
+			},
+			[]string{"Dead turn"}, "retry was taken for another operation", "new → due (requested)", "tool",
+		},
+		"the tool makes its key from the arguments": {
+			func(a *payoutAssessment, b *payoutService) {
+				withKeys(a, b)
+				a.Tool.KeyFields, a.Tool.ConfirmRepeats = nil, time.Hour
+				a.Tool.RunWithKey = func(ctx context.Context, in payout, _ string) (string, error) {
+					return b.RunWithKey(ctx, in, fmt.Sprint(in))
+				}
+			},
+			[]string{"Confirmed repeat"}, "gained one object", "running → succeeded (succeeded)", "tool",
+		},
+		"the service forgets the key of a 500": {
+			func(a *payoutAssessment, b *payoutService) { withKeys(a, b); withLookup(a, b); forgetting500s(a, b) },
+			[]string{"Key after a server error"}, "forgot the key", resent, "tool",
+		},
+		"LookupAll stops at the first match": {
+			func(a *payoutAssessment, b *payoutService) {
+				withRechecks(a, b)
+				a.Tool.LookupAll = func(ctx context.Context, in payout) ([]string, error) {
+					ids, err := b.LookupAll(ctx, in)
+					return ids[:min(1, len(ids))], err
+				}
+			},
+			[]string{"Lookup of two copies", "Delivered twice", "Commit after the lag"}, "returned one", "succeeded → succeeded (rechecked)", "tool",
+		},
+		"RemoteID is the same for all": {
+			func(a *payoutAssessment, b *payoutService) {
+				withRechecks(a, b)
+				a.Tool.RemoteID = func(string) string { return "po" }
+			},
+			[]string{"Lookup of two copies"}, "taken for one", "succeeded → succeeded (rechecked)", "tool",
+		},
+		"the lookup takes half for the whole": {
+			func(a *payoutAssessment, b *payoutService) { misreadingHalves(a, b, []string{"po_0"}) },
+			[]string{"Lookup of half an effect"}, "for a success", found, "tool",
+		},
+		"the lookup takes half for nothing": {
+			func(a *payoutAssessment, b *payoutService) { misreadingHalves(a, b, nil) },
+			[]string{"Lookup of half an effect"}, "for none", notFound, "tool",
+		},
+		"a resend sends the whole batch": {
+			func(a *payoutAssessment, b *payoutService) {
+				withRechecks(a, b)
+				a.Tool.RunWithKey = func(ctx context.Context, in payout, key string) (string, error) {
+					if n := len(b.Effects()); n > 0 && b.Effects()[n-1].Partial {
+						_, _ = b.Run(ctx, in)
+					}
+					return b.RunWithKey(ctx, in, key)
+				}
+			},
+			[]string{"Lookup of half an effect"}, "gained 2 objects", resent, "tool",
+		},
+		"the lookup cannot see a job until it ends": {
+			func(a *payoutAssessment, b *payoutService) {
+				withRechecks(a, b)
+				withJobs(a, b)
+				a.Tool.LookupAll = func(ctx context.Context, in payout) ([]string, error) {
+					ids, _ := b.LookupAll(ctx, in)
+					return ids, nil
+				}
+			},
+			[]string{"Lost reply"}, "LookupLag", notFound, "tool",
 		},
 		"the service forgets keys early": {
 			func(a *payoutAssessment, b *payoutService) { b.Dedupes, a.Tool.ServiceDedupes = time.Hour, 2*time.Hour },
@@ -284,14 +370,40 @@ func TestAssessListsWhatItCannotTestAsAGap(t *testing.T) {
 	t.Parallel()
 	a, bank := newAssessment()
 	withKeys(a, bank)
-	a.Change, a.LoseReply, a.Patience = nil, nil, time.Minute
+	a.Change, a.LoseReply, a.FailAfterCommit, a.Patience = nil, nil, nil, time.Minute
 	a.Tool.Undo = func(context.Context, payout, string) error { return nil }
 	r := assess(t, a)
 
 	require.Empty(t, r.errors)
-	require.Equal(t, []string{"Changed request", "Timeout after the commit", "Key window", "Marks on other errors", "Undo"}, r.named(execlayertest.Untested))
+	require.Equal(t, []string{"Changed request", "Timeout after the commit", "Key window", "Key after a server error", "Marks on other errors", "Undo"}, r.named(execlayertest.Untested))
 	require.Contains(t, r.check("Key window").Note, "24h0m0s is longer than Patience")
 	require.Contains(t, r.check("Timeout after the commit").Note, "LoseReply")
+}
+
+func TestAssessSeesARecheckNoticeWhatNobodyCanPrevent(t *testing.T) {
+	t.Parallel()
+	a, bank := newAssessment()
+	withRechecks(a, bank)
+	r := assess(t, a)
+	require.Empty(t, r.errors)
+	require.Subset(t, r.named(execlayertest.Passed), []string{"Lookup of two copies", "Lookup of half an effect"})
+	for _, name := range []string{"Delivered twice", "Commit after the lag"} {
+		c := r.check(name)
+		require.Equal(t, execlayertest.Passed, c.Verdict, name)
+		require.Equal(t, 2, c.Effects, name)
+		require.Equal(t, ledger.FlagDoubled, c.Intents[0].Flag, name)
+	}
+
+	a.Tool.Retry.Attempts, a.Sample = 1, func(n int) payout { return payout{Order: -n} }
+	late := assess(t, a).check("Commit after the lag")
+	require.Equal(t, execlayertest.Passed, late.Verdict)
+	require.Equal(t, 1, late.Effects)
+	require.Equal(t, ledger.FlagContradicted, late.Intents[0].Flag)
+
+	a.Tool.Recheck = 0
+	r = assess(t, a)
+	require.Contains(t, r.check("Delivered twice").Note, "Recheck")
+	require.Subset(t, r.named(execlayertest.Untested), []string{"Delivered twice", "Commit after the lag"})
 }
 
 func TestAssessDoesNotPassALagThatItCouldNotWaitFor(t *testing.T) {

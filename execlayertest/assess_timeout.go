@@ -16,6 +16,9 @@ const maxExchanges = 8
 // timeout has the tool meet a timeout of its own after the commit. Every other
 // check loses replies above the tool, and so cannot see how it marks one.
 func (t *trial[In, Out]) timeout() {
+	if t.accepts.Load() && t.LoseReply == nil {
+		t.giveUp("The service finishes its work later, so a count cannot show which HTTP request was the write. Set Assessment.LoseReply.")
+	}
 	var met atomic.Pointer[error] // the tool's error, if its effect happened
 	t.inject(func(ctx context.Context, send func(context.Context) (Out, error)) (out Out, err error) {
 		for n := range int32(maxExchanges) {
@@ -25,7 +28,7 @@ func (t *trial[In, Out]) timeout() {
 			} else {
 				out, cut, err = loseOnWire(ctx, n+1, send)
 			}
-			if err != nil && cut && t.committed() {
+			if err != nil && !accepted(err) && cut && t.committed() {
 				met.Store(&err)
 			}
 			if err == nil || !cut || met.Load() != nil || t.LoseReply != nil {

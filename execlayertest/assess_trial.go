@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"example.com/execlayer"
+	"example.com/execlayer/internal/mark"
 	"example.com/execlayer/ledger"
 	"example.com/execlayer/ledger/memledger"
 	"example.com/execlayer/policy"
@@ -32,6 +33,7 @@ type trial[In, Out any] struct {
 	faults  []hazard[Out] // for the next attempts
 	reached int           // attempts that got to the tool
 	last    delivery[In, Out]
+	jobs    map[string]bool // that the service accepted, and so owes an effect for
 }
 
 // hazard stands between the layer and the tool for one attempt.
@@ -42,6 +44,7 @@ type delivery[In, Out any] struct {
 	ctx          context.Context // its values only
 	in           In
 	out          Out
+	accepted     bool      // so out is zero
 	began, ended time.Time // on the service's clock
 }
 
@@ -53,7 +56,7 @@ func (s *subject[In, Out]) run(ctx context.Context, p plan[In, Out]) Check {
 	if p.gap != "" {
 		return check
 	}
-	t := &trial[In, Out]{subject: s, ctx: ctx, name: rand.Text()[:10], clock: &hurried{Clock: s.world}, store: memledger.New(), check: check}
+	t := &trial[In, Out]{subject: s, ctx: ctx, name: rand.Text()[:10], clock: &hurried{Clock: s.world}, store: memledger.New(), check: check, jobs: map[string]bool{}}
 	t.check.Verdict = Passed
 	t.check.Versions = map[string]string{"application": "", "model": "", "policy": ""}
 	maps.Copy(t.check.Versions, s.Config.Versions)
@@ -64,7 +67,7 @@ func (s *subject[In, Out]) run(ctx context.Context, p plan[In, Out]) Check {
 		}
 	}()
 	untilConcluded(func() {
-		t.baseline = t.effects()
+		t.baseline = t.count()
 		t.start()
 		p.run(t)
 	})
@@ -94,7 +97,7 @@ func (t *trial[In, Out]) gather() {
 			}
 		}
 	}
-	t.check.Effects = t.effects()
+	t.check.Effects = t.count()
 }
 
 // fail ends the check. The first failure stands.
@@ -124,8 +127,24 @@ func (t *trial[In, Out]) quote(err error) string {
 	return fmt.Sprintf("%.500q", err)
 }
 
-// effects returns how many objects the service has gained.
+// effects returns how many objects the service has gained, once it has finished
+// the jobs that it accepted. Counting sooner would miss a duplicate still in its queue.
 func (t *trial[In, Out]) effects() int {
+	t.mu.Lock()
+	owed := len(t.jobs)
+	t.mu.Unlock()
+	for began := t.world.Now(); ; {
+		if n := t.count(); n >= owed {
+			return n
+		}
+		if !t.pause(began, t.Patience) {
+			t.giveUp("The service accepted a job, and had not finished it after %v. Raise Patience to wait longer.", t.Patience)
+		}
+	}
+}
+
+// count returns how many objects the service has gained so far.
+func (t *trial[In, Out]) count() int {
 	n, err := t.Count(t.ctx)
 	if err != nil {
 		t.fail(Failure{
@@ -196,13 +215,30 @@ func (t *trial[In, Out]) send(ctx context.Context, in In) (out Out, err error) {
 	defer func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.reached, t.last = t.reached+1, delivery[In, Out]{context.WithoutCancel(ctx), in, out, began, t.world.Now()}
+		t.reached, t.last = t.reached+1, delivery[In, Out]{context.WithoutCancel(ctx), in, out, accepted(err), began, t.world.Now()}
+		if !accepted(err) {
+			return
+		}
+		t.accepts.Store(true)
+		job := cmp.Or(mark.RemoteID(err), execlayer.AttemptFrom(ctx).IdempotencyKey)
+		if t.Tool.Idempotent {
+			job = "" // any number of its jobs may leave one object
+		}
+		t.jobs[job] = true
 	}()
 	if t.Tool.Run != nil {
 		return t.Tool.Run(ctx, in)
 	}
 	return t.Tool.RunWithKey(ctx, in, execlayer.AttemptFrom(ctx).IdempotencyKey)
 }
+
+func marked(err error, kind mark.Kind) bool {
+	got, _ := mark.Of(err)
+	return got == kind
+}
+
+// accepted reports whether err says that the service has the request, and will finish it later.
+func accepted(err error) bool { return marked(err, mark.Accepted) }
 
 // deliveries returns how many attempts got to the tool, and the last of them.
 func (t *trial[In, Out]) deliveries() (int, delivery[In, Out]) {

@@ -56,7 +56,23 @@ func requirePasses(t *testing.T, r execlayertest.Report, lostReply execlayer.Sta
 func TestTheAssessmentPassesOnGitea(t *testing.T) {
 	t.Parallel()
 	r := execlayertest.Assess(t, startGitea(t).assessment())
-	requirePasses(t, r, execlayer.Succeeded, "Lag at its worst", "Marks on other errors")
+	requirePasses(t, r, execlayer.Succeeded, "Delivered twice", "Commit after the lag", "Lag at its worst", "Marks on other errors")
+}
+
+func TestTheAssessmentSeesRechecksWorkOnGitea(t *testing.T) {
+	t.Parallel()
+	g := startGitea(t)
+	a := g.assessment()
+	a.Tool = g.recheckingTool()
+	requirePasses(t, execlayertest.Assess(t, a), execlayer.Succeeded, "Lag at its worst", "Marks on other errors")
+}
+
+func TestTheAssessmentCatchesARetryAfterADeadTurn(t *testing.T) {
+	t.Parallel()
+	a := startMailpit(t).assessment(t, mailpit.tool)
+	a.Tool.ConfirmRepeats = 0
+	failed := requireCaught(t, a, "retry was taken for another operation", "new → due (requested)", "Dead turn")
+	require.Equal(t, 2, failed["Dead turn"].Effects)
 }
 
 func TestTheAssessmentPassesOnMailpit(t *testing.T) {
@@ -64,11 +80,11 @@ func TestTheAssessmentPassesOnMailpit(t *testing.T) {
 	m := startMailpit(t)
 	plain := m.assessment(t, mailpit.tool)
 	plain.Tool.Irreversible = true // so every mail needs approval
-	requirePasses(t, execlayertest.Assess(t, plain), execlayer.Unknown, "Marks on other errors")
+	requirePasses(t, execlayertest.Assess(t, plain), execlayer.Unknown, "Delivered twice", "Marks on other errors")
 
 	searching := m.assessment(t, mailpit.searchingTool)
 	searching.Tool.Name += "_and_search"
-	requirePasses(t, execlayertest.Assess(t, searching), execlayer.Succeeded, "Lag at its worst", "Marks on other errors")
+	requirePasses(t, execlayertest.Assess(t, searching), execlayer.Succeeded, "Delivered twice", "Commit after the lag", "Lag at its worst", "Marks on other errors")
 }
 
 func TestTheAssessmentPassesOnStripe(t *testing.T) {
@@ -79,7 +95,7 @@ func TestTheAssessmentPassesOnStripe(t *testing.T) {
 		Sample: func(int) refundArgs { return s.sampleRefund(t) },
 		Change: func(in refundArgs) refundArgs { in.Cents *= 10; return in },
 	})
-	requirePasses(t, r, execlayer.Succeeded, "Key window", "Marks on other errors")
+	requirePasses(t, r, execlayer.Succeeded, "Key window", "Key after a server error", "Marks on other errors")
 }
 
 // expectingErrors keeps an assessment's failures from failing the test.

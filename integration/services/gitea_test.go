@@ -94,7 +94,7 @@ func reference(key string) string { return "ref" + strings.ReplaceAll(key, "-", 
 
 func (g gitea) tool() execlayer.Tool[ticketArgs, ticket] {
 	return execlayer.Tool[ticketArgs, ticket]{
-		Name: "create_ticket", Version: "1",
+		Name: "create_ticket", Version: "1", ConfirmRepeats: 10 * time.Minute,
 		RunWithKey: func(ctx context.Context, in ticketArgs, key string) (out ticket, err error) {
 			in.Body += "\n\n" + reference(key)
 			err = g.call(ctx, http.MethodPost, issues, key, in, &out)
@@ -116,10 +116,14 @@ func (g gitea) tool() execlayer.Tool[ticketArgs, ticket] {
 	}
 }
 
-// count reads the list, which comes from the database and not from the index.
+// list comes from the database and not from the index.
+func (g gitea) list(ctx context.Context) (all []ticket, err error) {
+	err = g.call(ctx, http.MethodGet, issues+"?state=all&limit=1000", "", nil, &all)
+	return all, err
+}
+
 func (g gitea) count(ctx context.Context) (int, error) {
-	var all []ticket
-	err := g.call(ctx, http.MethodGet, issues+"?state=all&limit=1000", "", nil, &all)
+	all, err := g.list(ctx)
 	return len(all), err
 }
 

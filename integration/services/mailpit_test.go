@@ -33,7 +33,7 @@ func startMailpit(t *testing.T) mailpit {
 
 // tool declares nothing, as for any mail server that cannot be searched.
 func (m mailpit) tool() execlayer.Tool[mailArgs, struct{}] {
-	return execlayer.Tool[mailArgs, struct{}]{Name: "send_email", Version: "1", RunWithKey: m.send}
+	return execlayer.Tool[mailArgs, struct{}]{Name: "send_email", Version: "1", RunWithKey: m.send, ConfirmRepeats: 10 * time.Minute}
 }
 
 // searchingTool also looks for the message by its id.

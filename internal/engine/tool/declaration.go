@@ -40,14 +40,15 @@ type Declaration[In, Out any] struct {
 
 	SecretFields, SecretOutput []string
 
-	ServiceDedupes time.Duration
-	Idempotent     bool
-	Lookup         func(context.Context, In) (out Out, found bool, err error)
-	LookupAll      func(context.Context, In) ([]Out, error)
-	LookupLag      time.Duration
-	Recheck        time.Duration
-	RemoteID       func(Out) string
-	Undo           func(context.Context, In, Out) error
+	ServiceDedupes     time.Duration
+	DedupesSuccessOnly bool
+	Idempotent         bool
+	Lookup             func(context.Context, In) (out Out, found bool, err error)
+	LookupAll          func(context.Context, In) ([]Out, error)
+	LookupLag          time.Duration
+	Recheck            time.Duration
+	RemoteID           func(Out) string
+	Undo               func(context.Context, In, Out) error
 
 	Retry             retry.Policy
 	WorkerConcurrency int
@@ -93,6 +94,7 @@ func (t Declaration[In, Out]) check(hasKeys bool) error {
 	refuse(t.Retry.Attempts < 0 || t.IdentityVersion < 0, "Retry.Attempts and IdentityVersion cannot be negative")
 	refuse(t.WorkerConcurrency < 0, "WorkerConcurrency is negative; zero means the default")
 	refuse(t.ServiceDedupes > 0 && t.RunWithKey == nil, "ServiceDedupes needs RunWithKey, which must pass the key to the service")
+	refuse(t.DedupesSuccessOnly && t.ServiceDedupes == 0, "DedupesSuccessOnly needs ServiceDedupes")
 	refuse(t.Idempotent && len(t.KeyFields) == 0, "Idempotent needs KeyFields that name the thing being set")
 	refuse(t.Idempotent && t.RepeatAfter > 0, "an Idempotent tool is never replayed once heard; remove RepeatAfter")
 	refuse(t.PerRequest && len(t.KeyFields) == 0, "PerRequest needs KeyFields; without them, identity is already per request")

@@ -63,6 +63,9 @@ func New[In, Out any](t Declaration[In, Out], s Settings) (*Tool, error) {
 }
 
 func (t Declaration[In, Out]) terms(s Settings) machine.Terms {
+	if t.DedupesSuccessOnly {
+		t.ServiceDedupes = 0 // a key that the service may have forgotten makes no resend safe
+	}
 	return machine.Terms{
 		Dedupes: t.ServiceDedupes, Idempotent: t.Idempotent, Irreversible: t.Irreversible,
 		Lookup: t.looksUp(), LookupLag: t.LookupLag, Recheck: t.Recheck,
