@@ -58,6 +58,9 @@ func (h *handler) act(w http.ResponseWriter, r *http.Request) (err error) {
 	if o.id, o.round, err = machine.ParseRef(o.seen); err != nil {
 		return problem{http.StatusBadRequest, "That form names no intent", "Your action was not taken. Use the form on the intent's page."}
 	}
+	if o.action == erase {
+		return h.erase(w, r, o)
+	}
 	if o.at, err = strconv.Atoi(r.PostForm.Get("at")); err != nil {
 		o.at = -1
 	}

@@ -131,6 +131,8 @@ func (h *handler) route(w http.ResponseWriter, r *http.Request) error {
 	switch view := q.Get("view"); {
 	case r.Method == http.MethodPost:
 		return h.act(w, r)
+	case q.Has("erase"):
+		return h.showErase(w, r)
 	case q.Has("intent"):
 		return h.showIntent(w, r)
 	case view == "search":

@@ -120,6 +120,11 @@ func (h *handler) complete(ctx context.Context, page *intentPage) (err error) {
 	page.Form.Folded = page.Form.Folded || page.Done != ""
 	page.Decision = digest(fmt.Sprint(rec.Ref(), rec.Flag, page.Form.Deciding()))
 	page.Owner, page.Stored = ownerOf(ctx, rec.ID), stored(rec, page.Actor.ID)
+	signed, err := h.signatures(ctx, rec)
+	if err != nil {
+		return err
+	}
+	page.Evidence = append(page.Evidence, signed...)
 	if page.Timeline, err = h.timeline(ctx, rec); err != nil {
 		return err
 	}

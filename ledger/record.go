@@ -130,8 +130,8 @@ type Record struct {
 	// round is never taken for news of the latest.
 	KeyRound int `json:"key_round,omitempty"`
 
-	// Erased means that retention has removed the arguments, the output, the
-	// history and all free text.
+	// Erased means that retention or an operator has removed the arguments, the
+	// output, the history and all free text.
 	Erased bool `json:"erased,omitempty" wire:"31"`
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/display"
+	"example.com/execlayer/internal/evidence"
 	"example.com/execlayer/ledger"
 )
 
@@ -83,7 +84,7 @@ func (s *screen) tell(v recordView, rounds []display.Round, related []ledger.Rec
 	fmt.Fprintln(s)
 	s.hang("", toned(advice.Tone), advice.Why)
 	if r.Erased {
-		s.hang("", "", "Retention has erased its arguments, output and history. A repeat is still recognized.")
+		s.hang("", "", "Retention has erased its arguments, output and history, or an operator has. A repeat is still recognized.")
 	}
 	if len(advice.Next) > 0 {
 		s.heading("What to do")
@@ -160,6 +161,7 @@ func (s *screen) evidence(r ledger.Record) {
 		s.field("Approval", fmt.Sprintf("%d of %d (%s)", len(a.Approvers), a.Needed, a.ID))
 		for _, v := range a.Approvers {
 			s.field("Approved by", withRoles(v.Actor)+", "+stamp(v.Time))
+			s.field("Signed with", evidence.SignedBy(v))
 		}
 		if !a.Expires.IsZero() && !r.State.Settled() {
 			s.field("Good until", stamp(a.Expires))

@@ -84,7 +84,7 @@ func BenchmarkLongTrail(b *testing.B) {
 				var steps int
 				began := time.Now()
 				require.NoError(b, work(b.Context(), func() {
-					if steps++; steps%16 == 0 {
+					if steps++; steps%4 == 0 {
 						var m runtime.MemStats
 						runtime.GC()
 						runtime.ReadMemStats(&m)
@@ -105,7 +105,7 @@ func BenchmarkLongTrail(b *testing.B) {
 // BenchmarkCallsMeanwhile reports the rate of 16 callers beside a checkpoint and
 // beside a verify, as a share of their rate alone just before and just after.
 func BenchmarkCallsMeanwhile(b *testing.B) {
-	const span = 4 * time.Second
+	const span = 3 * time.Second
 	a := newArchive(b, 200_000)
 	l, err := execlayer.New(a.store, execlayer.Config{NoWorker: true})
 	require.NoError(b, err)

@@ -186,7 +186,7 @@ func (v *verifier) checkBatch(e records.LogEntry, b *records.Batch) ([]ledger.Ev
 	}
 	if !b.Exists() {
 		if until := e.Batch.KeptUntil(e.Retention); until.After(v.Now.Add(clockSkew)) {
-			return nil, differs("all %d have been removed, though they were to be kept until %s", e.Events, stamp(until))
+			return nil, differs("they have been removed, though they were to be kept until %s", stamp(until))
 		}
 		v.report.Trimmed += int64(e.Events)
 		v.report.Retention = min(e.Retention, cmp.Or(v.report.Retention, e.Retention))

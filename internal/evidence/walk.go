@@ -69,7 +69,7 @@ func (p *pacer) rest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if newest != p.newest && p.newest != records.TrailStart {
+	if first := p.newest == records.TrailStart; newest != p.newest && (!first || time.Since(newest.Time()) < quietAfter) {
 		p.called = time.Now()
 	}
 	if p.newest = newest; time.Since(p.called) < quietAfter {

@@ -18,7 +18,7 @@ func (e Erase) apply(t *transition) error {
 		}
 	}
 	if why := t.Unerasable(); why != "" {
-		return fmt.Errorf("%w, or cannot be erased yet: %s", ErrStale, why)
+		return NotErasable(why)
 	}
 	t.erase()
 	// The history is gone, so the trail alone says who erased it.
@@ -40,3 +40,9 @@ func (r *Record) Unerasable() string {
 	}
 	return ""
 }
+
+// NotErasable is an [ErrStale] that says why a record cannot be erased, and not that it has changed.
+type NotErasable string
+
+func (e NotErasable) Error() string { return "execlayer: it cannot be erased yet: " + string(e) }
+func (e NotErasable) Unwrap() error { return ErrStale }

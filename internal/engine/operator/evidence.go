@@ -57,7 +57,7 @@ func (d *Desk) undosOf(ctx context.Context, r *machine.Record) ([]machine.Record
 	undos = slices.DeleteFunc(undos, func(u machine.Record) bool { return !u.Exists() })
 	for _, u := range undos {
 		if why := u.Unerasable(); why != "" {
-			return nil, fmt.Errorf("%w, or cannot be erased yet: its undo %s has the same arguments, and %s", machine.ErrStale, u.ID, why)
+			return nil, machine.NotErasable(fmt.Sprintf("its undo %s has the same arguments, and %s", u.ID, why))
 		}
 	}
 	return undos, err

@@ -6,6 +6,8 @@ type (
 )
 
 var (
-	key          []byte
-	createCharge func(context.Context, ChargeArgs) (Charge, error)
+	key                []byte
+	auditKey, mariaPub string
+	keepElsewhere      func([]byte)
+	createCharge       func(context.Context, ChargeArgs) (Charge, error)
 )
