@@ -43,7 +43,7 @@ type Signer struct {
 
 // keyLines returns the lines of a key file that are not blank or a comment.
 func keyLines(text string) (lines []string) {
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+	for line := range strings.Lines(strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r", "\n")) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 			lines = append(lines, line)
 		}
