@@ -16,7 +16,15 @@ import (
 )
 
 // Tool declares a function that changes or reads the world, and what its
-// service guarantees. In and Out may be [json.RawMessage]. A replay decodes Out
+// service guarantees. Most tools need five fields:
+//
+//   - Name, and Run or RunWithKey;
+//   - which calls are the same: KeyFields or, where there is no such field, ConfirmRepeats;
+//   - what settles a timeout: ServiceDedupes, or Lookup with LookupLag.
+//
+// The rest can stay zero. docs/declare.md has declarations to copy.
+//
+// In and Out may be [json.RawMessage]. A replay decodes Out
 // from its stored JSON, and so lacks whatever encoding/json leaves out.
 //
 // An error from Run means that the effect may have happened, unless it carries

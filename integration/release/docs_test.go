@@ -164,6 +164,9 @@ func TestTheDocsCodeCompiles(t *testing.T) {
 	var faults []string
 	blocks := 0
 	for _, p := range manual(t) {
+		if p.name == tutorial {
+			continue // its files are built together, and run
+		}
 		faults, blocks = append(faults, p.compileErrors(t, imports, head)...), blocks+len(p.code)
 	}
 	t.Logf("%d blocks", blocks)

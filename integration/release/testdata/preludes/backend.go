@@ -1,0 +1,6 @@
+package docs
+
+var (
+	openEmptyStore func(*testing.T) ledger.Store
+	closeStore     func(ledger.Store)
+)
