@@ -32,6 +32,12 @@ type hint struct {
 
 func (h hint) over(now time.Time) bool { return !h.Until.IsZero() && !now.Before(h.Until) }
 
+// isOver reports whether e is a hint whose time is over.
+func isOver(e ledger.Entry, now time.Time) bool {
+	var h hint
+	return len(e.Value) > 0 && wire.Unmarshal(e.Value, &h) == nil && h.over(now)
+}
+
 // guardLife is how long a guard outlasts its last swap. A call that read "no
 // guard" must have tried its own swap long before a newer guard is deleted again.
 const guardLife = 24 * time.Hour
@@ -156,7 +162,7 @@ func (db *DB) Twins(ctx context.Context, p *machine.Record, now time.Time) (Twin
 const crowd = 16
 
 // Neighbours yields the other intents that share a hold scope with p, but for those to skip.
-func (db *DB) Neighbours(ctx context.Context, p *machine.Record, skip func(id string) bool) iter.Seq2[string, error] {
+func (db *DB) Neighbours(ctx context.Context, p *machine.Record, now time.Time, skip func(id string) bool) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		seen := map[string]bool{p.ID: true}
 		// list reports whether the scope has more than limit, and whether to go on.
@@ -167,7 +173,7 @@ func (db *DB) Neighbours(ctx context.Context, p *machine.Record, skip func(id st
 				case err != nil:
 					yield("", err)
 					return false, false
-				case seen[id] || skip(id):
+				case seen[id] || skip(id) || isOver(e, now):
 					continue
 				case limit == 0:
 					return true, true
@@ -205,8 +211,7 @@ func (db *DB) TrimHints(ctx context.Context, now time.Time) error {
 	}
 	for _, prefix := range []string{hintPrefix, receiptPrefix} {
 		for e, err := range db.scan(ctx, prefixed(prefix)) {
-			var h hint
-			if err == nil && wire.Unmarshal(e.Value, &h) == nil && h.over(now) {
+			if err == nil && isOver(e, now) {
 				if over = append(over, ledger.Change{Key: e.Key, Expect: e.Version}); len(over) == listBatch {
 					err = flush()
 				}

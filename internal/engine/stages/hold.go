@@ -130,7 +130,7 @@ func (s *search) holders(twins []machine.Record) iter.Seq[*holder] {
 		skip := func(id string) bool {
 			return c.run.Driver.Awaited(id) || slices.ContainsFunc(twins, func(r machine.Record) bool { return r.ID == id })
 		}
-		for id, err := range c.run.Journal.DB.Neighbours(c.ctx, &c.proposal, skip) {
+		for id, err := range c.run.Journal.DB.Neighbours(c.ctx, &c.proposal, c.run.Process.Now(), skip) {
 			if err != nil {
 				s.stop = answer(reply.LedgerDown(c.name, err))
 			}
