@@ -37,13 +37,13 @@ func (t *transition) takeAcceptance(from *Record, remoteID string, fromAttempt b
 			t.followAccepted(remoteID)
 		}
 	default:
-		t.revive(from, contradicts)
+		t.revive(from, contradicts, t.Attempts > 0)
 		nested, partial, ended := t.Nested, t.Partial, t.lastEnded()
 		t.reset(perAttempt) // the doubt is over, and so is any claim
 		t.Nested, t.Partial, t.Ended = nested, partial, sooner(ended, t.stamp())
 		t.State, t.Reason, t.Settled, t.Spent, t.RemoteID = ledger.Accepted, "", time.Time{}, true, remoteID
-		// A slow job is normal, so nobody is called before Expiry. An undo has none.
-		t.Overdue = t.stamp().Add(cmp.Or(t.Terms.Expiry, 24*time.Hour))
+		// A slow job is normal, so nobody is called before Expiry.
+		t.Overdue = t.stamp().Add(t.Terms.expiryOrDay())
 		t.followAccepted(remoteID)
 		t.putOff(time.Time{})
 	}
@@ -95,11 +95,13 @@ func (t *transition) pastWord(w FollowUp, state ledger.State, res Result, event 
 		return nil
 	case state == ledger.Undone && w.State != ledger.Succeeded:
 		return fmt.Errorf("%w: round %d is %s, and only a success can be taken back", ErrStale, w.Round, w.State)
+	case state == ledger.Undone && w.Copies > 1:
+		return errOneOfSeveral
 	case state == ledger.Failed && w.State == ledger.Succeeded:
 		t.raiseAlarm(ledger.FlagContradicted) // callers were told of a success that is now denied
 	}
-	if from, _ := t.followed(w); from.Charged {
-		t.Change.Refund = from.Charges
+	if from, _ := t.followed(w); from.Charged && !w.Refunded {
+		t.Change.Refund, w.Refunded = from.Charges, true
 	}
 	w.State, t.news = state, true
 	t.setFollowUp(w)

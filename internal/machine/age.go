@@ -59,7 +59,9 @@ func (r *Record) eraseAt() time.Time {
 // which fields go. Terms and Approval are only trimmed.
 func (t *transition) erase() {
 	gone := erased
-	if !t.MayHold() && !t.now.Before(t.RepeatsUntil) {
+	// A failure that was once in doubt may yet turn out a success, which holds its twins.
+	mayRevive := t.Holds && t.Spent && t.State == ledger.Failed
+	if !t.MayHold() && !t.now.Before(t.RepeatsUntil) && !mayRevive {
 		gone |= erasedUnlessHolding
 	}
 	if t.State == ledger.Succeeded {

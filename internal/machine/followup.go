@@ -27,8 +27,9 @@ type FollowUp struct {
 
 	// Once another round has replaced it: how it stands, and its record as it was,
 	// encoded, without its history. Retention erases that.
-	State ledger.State `wire:"9"`
-	Was   []byte       `wire:"10"`
+	State    ledger.State `wire:"9"`
+	Was      []byte       `wire:"10"`
+	Refunded bool         `wire:"11"` // the charges in Was have been given back
 }
 
 // Bounds on what one record follows. The oldest makes way.
@@ -55,7 +56,7 @@ func (r *Record) findFollowUp(match func(FollowUp) bool) (FollowUp, bool) {
 // ownFollowUp returns the follow-up of the present round, which may not be stored yet.
 func (r *Record) ownFollowUp() FollowUp {
 	w, _ := r.followUp(r.IdempotencyKey)
-	w.Round, w.Key, w.State, w.Was = r.Round, r.IdempotencyKey, "", nil
+	w.Round, w.Key, w.State, w.Was, w.Refunded = r.Round, r.IdempotencyKey, "", nil, false
 	return w
 }
 
@@ -149,7 +150,7 @@ func (r *Record) RoundWith(remoteID string) int {
 		}
 	}
 	if slices.Contains(r.RemoteIDs, remoteID) {
-		return r.Round
+		return r.Doubled
 	}
 	return 0
 }

@@ -53,6 +53,7 @@ func (r *Record) take(from *Record, which lifetime) {
 
 	// News of an earlier round, and a second effect of it, can come at any time.
 	field(which, &r.FollowUps, &from.FollowUps, perIntent)
+	field(which, &r.Doubled, &from.Doubled, perIntent)
 	field(which, &r.RemoteIDs, &from.RemoteIDs, perIntent)
 
 	// Asking again must not wipe out a rejection, an alarm or an undelivered notice.

@@ -33,6 +33,10 @@ func (e Looked) apply(t *transition) error {
 		t.takeAcceptance(e.Before, e.RemoteID, false)
 		return nil
 	}
+	// Half an effect stays there, whatever has been claimed since.
+	if e.Mark == mark.Partial && !t.Partial && t.inProgress() && t.IdempotencyKey == e.Before.IdempotencyKey {
+		t.Partial, t.Change.Dirty = true, true
+	}
 	// The lookup cannot speak for an attempt that was claimed after it began.
 	if t.Serial != e.Before.Serial || t.State != ledger.Unknown && t.State != ledger.Running {
 		return nil

@@ -96,6 +96,13 @@ func (e MarkFailed) apply(t *transition) error {
 	w, _ := t.followUp(t.IdempotencyKey)
 	switch {
 	case t.State == ledger.Accepted:
+		// Someone who saw it in doubt must not fail a job that has since come to light.
+		if err := e.check(t); err != nil {
+			return err
+		}
+		if t.partStands() && !e.AsSeen {
+			t.raiseAlarm(ledger.FlagContradicted) // the service cannot speak for a nested write, or for the half that landed
+		}
 		t.settle(ledger.Failed, cmp.Or(e.Note, "the service accepted it, and then did not carry it out"))
 		e.log(t, ledger.EventMarkedFailed)
 		return nil
@@ -124,6 +131,10 @@ func (e MarkFailed) apply(t *transition) error {
 	return nil
 }
 
+// errOneOfSeveral refuses to undo a doubled round on a webhook's word. That may be
+// of the extra copy, which a person has reversed, and "undone" would invite a third.
+var errOneOfSeveral = fmt.Errorf("%w: it was doubled, so another of its effects may stand; if none does, say so with the command or the console", ErrStale)
+
 // MarkUndone is outside word that the service took a success back, as when a
 // payment bounces. Saying it twice changes nothing.
 type MarkUndone struct{ Order }
@@ -139,6 +150,8 @@ func (e MarkUndone) apply(t *transition) error {
 		return nil
 	case t.State != ledger.Succeeded:
 		return fmt.Errorf("%w: it is %s, and only a success can be taken back; if it never happened, mark it failed", ErrStale, t.State)
+	case t.Copies > 1 && !e.AsSeen:
+		return errOneOfSeveral
 	}
 	t.refund()
 	t.settle(ledger.Undone, cmp.Or(e.Note, "the service took it back"))

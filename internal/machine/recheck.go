@@ -2,7 +2,6 @@ package machine
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -163,12 +162,9 @@ func (t *transition) countCopies(from *Record, ids []string, told int) {
 			named = append(named, Brief(id))
 		}
 	}
-	// Ids that nobody has dealt with yet stay on the list.
-	if t.Alarm != ledger.FlagDoubled {
-		t.RemoteIDs = nil
+	if t.RemoteIDs, t.Doubled = named, from.Round; own {
+		t.Doubled = t.Round
 	}
-	earlier := slices.DeleteFunc(slices.Clone(t.RemoteIDs), func(id string) bool { return slices.Contains(named, id) })
-	t.RemoteIDs = append(earlier[max(0, len(earlier)-maxRemoteIDs):], named...)
 	t.raiseAlarm(ledger.FlagDoubled)
 	t.news = true
 	detail := fmt.Sprintf("%d effects", len(ids))

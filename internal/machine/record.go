@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
@@ -84,6 +85,7 @@ type Record struct {
 	// Reading the service back: see followup.go. These stay zero for a tool that does not.
 	FollowUps []FollowUp `wire:"56"` // oldest first
 	Copies    int        `wire:"57"` // how many effects a lookup found, if more than one
+	Doubled   int        `wire:"58"` // the round that RemoteIDs belong to
 
 	// Within is the tool that a proposal is nested in. It is stored beside the record.
 	Within string
@@ -228,3 +230,6 @@ func (t Terms) tighten(today Terms) Terms {
 	today.LookupLag = max(t.LookupLag, today.LookupLag)
 	return today
 }
+
+// expiryOrDay returns Expiry, for a wait that must end. An undo has none, and nor has an erased record.
+func (t Terms) expiryOrDay() time.Duration { return cmp.Or(t.Expiry, 24*time.Hour) }

@@ -35,12 +35,12 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 	}
 	// An attempt that outran its deadline had callers told "unknown" too.
 	wasInDoubt := own && t.overran(t.now)
-	t.revive(from, contradicts)
+	t.revive(from, contradicts, t.State == ledger.Accepted)
 	t.Won, t.Spent = t.Round, t.Spent || wasInDoubt
 	t.settle(ledger.Succeeded, "")
 	if t.Spent && (t.Holds || t.ConfirmRepeats > 0) {
 		// Its requester was told to repeat the call later, and may do so from anywhere.
-		t.HoldEnd = later(t.HoldEnd, t.Settled.Add(t.Terms.Expiry))
+		t.HoldEnd = later(t.HoldEnd, t.Settled.Add(t.Terms.expiryOrDay()))
 	}
 	if t.ConfirmRepeats > 0 {
 		t.RepeatsUntil = t.Settled.Add(t.ConfirmRepeats)
@@ -51,13 +51,16 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 
 // revive makes the round in from the one that stands, on news that the service
 // has it. In the usual case it stands already, and nothing changes.
-func (t *transition) revive(from *Record, contradicts bool) {
+//
+// If news of a round that it displaces is still to come, that round keeps its
+// number and the record takes the next. Otherwise its failure could be taken for from's.
+func (t *transition) revive(from *Record, contradicts, newsToCome bool) {
 	if from.IdempotencyKey != t.IdempotencyKey {
 		// The round that succeeded takes the place of the one that replaced it,
 		// which must not go on to cause a second effect.
 		t.supersede("")
-		if t.State == ledger.Accepted {
-			t.Round++ // the service will have news of the displaced round, which keeps its number
+		if newsToCome {
+			t.Round++
 		}
 		t.adoptRound(from)
 		t.Charged, t.Bound = false, false

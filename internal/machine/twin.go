@@ -61,7 +61,8 @@ func (r *Record) Blocks(p *Record, now time.Time) bool {
 	case r.State == ledger.Succeeded:
 		return r.unheardIn(p.RequestID) && now.Before(r.owedUntil())
 	}
-	return r.State == ledger.Accepted || r.InDoubt(now)
+	// A resend that is waiting is no longer in doubt, but its requester was told that it is.
+	return r.InDoubt(now) || !r.Done() && r.Spent
 }
 
 // owedUntil returns how long a success that was once in doubt, or accepted, waits

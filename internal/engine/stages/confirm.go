@@ -106,7 +106,14 @@ func (c *Call) question(holders []reply.Holder) Verdict {
 // joins its twin only because it is taken to be that twin's retry.
 func (c *Call) offerOwn(res *reply.Result, own *machine.Record) *reply.Result {
 	caused := !res.Replayed && res.Status.Done()
-	if c.asks() && c.scope.StandIn == 0 && !own.Bound && !caused {
+	switch {
+	case !c.asks() || c.scope.StandIn > 0 || own.Bound || caused:
+	case own.SeparateFrom != "" && len(c.cleared) == 0:
+		// When this turn first ran, this call was held, and its confirmation made own.
+		// If the turn is being delivered again, the same confirmation must find own,
+		// and not make a third. So this receipt clears nothing, and the next one does.
+		c.offer(res, nil)
+	default:
 		c.offer(res, own)
 	}
 	return res
@@ -118,9 +125,13 @@ func (c *Call) offer(res *reply.Result, round *machine.Record) {
 	if !c.proposal.Holds || status == reply.Unknown || !status.Done() && !status.Open() || c.ctx.Err() != nil {
 		return
 	}
-	told := *round
-	told.State = ledger.Succeeded // whatever doubt it was in when it was read is over
-	res.Offer(c.issue(c.cleared.With(&told, c.scope.Request.ID, c.run.Process.Now())))
+	cleared := machine.Clearance{{}} // a receipt, but for no round
+	if round != nil {
+		told := *round
+		told.State = ledger.Succeeded // whatever doubt it was in when it was read is over
+		cleared = c.cleared.With(&told, c.scope.Request.ID, c.run.Process.Now())
+	}
+	res.Offer(c.issue(cleared))
 }
 
 // issue returns the receipt for cleared. If that cannot be stored there is none,

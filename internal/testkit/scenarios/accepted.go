@@ -20,6 +20,7 @@ func accepted(t *testing.T, open opener) {
 		acceptedJobIsPolledAndNeverSentAgain, acceptedJobThatFailsGivesItsChargeBack, acceptanceEndsDoubt, acceptedJobIsOverdueOnlyAfterExpiry,
 		webhookSettlesAnAcceptedJob, webhookCanBeatRunsReturn, wordOfAPastRoundNeverFailsTheNext, lateAcceptanceContradictsAFailure,
 		acceptedJobHoldsOnlyItsTwins, transactionWaitsForAnAcceptedStep, bouncedPaymentIsTakenBack, takenBackStepCannotCommit,
+		oldPageCannotFailALiveJob, failedJobWithANestedWriteCallsAPerson, wordOfOneCopyDoesNotUndoADoubledRound, pastRoundIsRefundedOnce,
 	)
 }
 
@@ -249,4 +250,60 @@ func takenBackStepCannotCommit(t *testing.T, w *world) {
 	})
 	s.ends(execlayer.Undone, err)
 	s.undone(7)
+}
+
+func oldPageCannotFailALiveJob(t *testing.T, w *world) {
+	a := w.start(wrap(w.dedupedRefunds(day)))
+	w.bank.Script(execlayertest.Fail(retry.After(errService, time.Hour)), job("job-1"))
+	id := a.refund("1", execlayer.Unknown, order7).IntentID
+	seen := a.ref(id)
+	w.after(time.Hour, a)
+	require.ErrorIs(t, a.Layer().MarkFailed(operator(), seen, "not at the bank"), execlayer.ErrStale)
+	a.refund("2", execlayer.Pending, order7)
+	w.requests(2)
+}
+
+func failedJobWithANestedWriteCallsAPerson(t *testing.T, w *world) {
+	inner, mail := w.emails()
+	a := w.nest(w.payouts(), inner, sendFirst)
+	w.bank.Script(job("job-1"))
+	id := a.refund("1", execlayer.Pending, order7).IntentID
+	require.NoError(t, a.Layer().MarkFailed(operator(), a.byRemoteID("job-1"), "declined"))
+	a.is(id, ledger.Failed, ledger.FlagContradicted)
+	require.Len(t, mail.Effects(), 1)
+}
+
+func wordOfOneCopyDoesNotUndoADoubledRound(t *testing.T, w *world) {
+	tool := w.recheckedRefunds()
+	tool.RepeatAfter = 2 * time.Hour
+	a := w.start(wrap(tool))
+	w.bank.Script(execlayertest.DeliverTwice(0), job("job-2"))
+	id := a.refund("1", execlayer.Succeeded, order7).IntentID
+	w.after(time.Hour, a)
+	require.ErrorContains(t, a.Layer().MarkUndone(operator(), a.byRemoteID("r2"), "the extra one was reversed"), "doubled")
+	a.replays(alice("2"), "refund", order7, "r1")
+
+	w.after(time.Hour, a)
+	a.refund("3", execlayer.Pending, order7)
+	require.ErrorIs(t, a.Layer().MarkFailed(operator(), a.byRemoteID("r2"), ""), execlayer.ErrStale)
+	a.inState(id, ledger.Accepted)
+	w.requests(2)
+}
+
+func pastRoundIsRefundedOnce(t *testing.T, w *world) {
+	tool := w.payouts()
+	tool.RepeatAfter = time.Second
+	a := w.withCap(500, 0, wrap(tool))
+	l := a.Layer()
+	w.bank.Script(job("job-1"))
+	a.confirm(a.refund("1", execlayer.Pending, order7).IntentID)
+	a.refund("1", execlayer.Succeeded, order7)
+	w.clock.Advance(time.Second)
+	a.refund("2", execlayer.Succeeded, order7)
+	for range 3 {
+		require.NoError(t, l.MarkFailed(operator(), a.byRemoteID("job-1"), ""))
+		require.NoError(t, l.MarkSucceeded(operator(), a.byRemoteID("job-1"), nil, ""))
+	}
+	a.spend(execlayer.Limited, 8, 300)
+	w.effects(1)
 }

@@ -18,7 +18,7 @@ import (
 
 func receipts(t *testing.T, open opener) {
 	group(t, open, "receipts",
-		tryAgainAfterADeadTurnRefundsOnce, twoMugsAndShippingInOneMessage, confirmedRepeatInAnotherRequestRunsOnce,
+		tryAgainAfterADeadTurnRefundsOnce, twoMugsAndShippingInOneMessage, redeliveredConfirmationMakesNoThird, confirmedRepeatInAnotherRequestRunsOnce,
 		badReceiptCountsAsNone, receiptNeverClearsDoubt, rewordedKeyIsHeldAndCanBeConfirmed, receiptNeverClearsABusinessKey,
 		confirmingComesToAnEnd, twinsThatArriveTogetherStartOneEffect, waitingTwinCanBeConfirmed, policyDecidesOnConfirmations,
 		optingInNeverWeakensAHold, nestedCallsAndStepsAreNotAsked, quotesAreMaskedAndKeptOutOfTheTrail,
@@ -82,6 +82,19 @@ func twoMugsAndShippingInOneMessage(t *testing.T, w *world) {
 		w.after(2*day, a)
 		a.restart()
 	}
+}
+
+func redeliveredConfirmationMakesNoThird(t *testing.T, w *world) {
+	a := w.start(confirming(w.partialRefunds()))
+	a.refund("1", execlayer.Succeeded, order7)
+	var second execlayer.Reply
+	for range 3 { // "another one, please": the model calls, and confirms with whatever receipt it gets
+		second = a.refund("2", execlayer.Succeeded, with(order7, a.call(alice("2"), "refund", order7).Receipt))
+		w.effects(2)
+	}
+	require.Contains(t, second.Message, "not done again")
+	a.refund("2", execlayer.Succeeded, with(order7, second.Receipt))
+	w.effects(3)
 }
 
 func confirmedRepeatInAnotherRequestRunsOnce(t *testing.T, w *world) {

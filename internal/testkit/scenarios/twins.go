@@ -19,7 +19,7 @@ import (
 func twins(t *testing.T, open opener) {
 	group(t, open, "twins",
 		twinInDoubtHoldsAtAnyAgeAndFromAnywhere, twinHoldsUntilItsSuccessIsHeardOrExpiry, notifyDoesNotHearForTheAgent,
-		twinOfADeadProcessWaitsAndIsHeld, heldStepLeavesItsTransactionUndecided,
+		twinHoldsWhileItsResendWaits, erasedFailureThatSucceededHoldsItsTwins, twinOfADeadProcessWaitsAndIsHeld, heldStepLeavesItsTransactionUndecided,
 		rejectionBindsLaterTwinsUntilOneIsApproved, rejectionKeepsItsRolesAndCount, replacedRequestIsNamed,
 		crowdedConversationCostsTheSameAndStillHolds, perRequestSettingIgnoresARedeliveredMessage,
 		firstNewsOfAnApprovedCallIsPlainSuccess, nobodyIsPagedWhileALookupMayStillFindIt, callOverItsCapIsNeverPutToAnApprover,
@@ -103,6 +103,32 @@ func notifyDoesNotHearForTheAgent(_ *testing.T, w *world) {
 			w.effects(1)
 		})
 	}
+}
+
+func twinHoldsWhileItsResendWaits(_ *testing.T, w *world) {
+	tool := w.searchableRefunds(time.Minute)
+	tool.PerRequest = true
+	a := w.start(wrap(tool))
+	w.bank.Script(execlayertest.DropRequest, comeBackIn(time.Hour))
+	id := a.expect(chat("a", "1"), execlayer.Unknown, "refund", order7).IntentID
+	w.after(time.Minute, a)
+	a.inState(id, ledger.Due)
+	a.expect(chat("b", "2"), execlayer.Held, "refund", order7)
+	w.after(time.Hour, a)
+	w.effects(1)
+}
+
+func erasedFailureThatSucceededHoldsItsTwins(t *testing.T, w *world) {
+	a := w.start(wrap(w.partialRefunds()))
+	w.bank.Script(execlayertest.LoseReply)
+	id := a.refund("1", execlayer.Unknown, order7).IntentID
+	w.clock.Advance(timeout)
+	require.NoError(t, a.markFailed(id))
+	w.after(retention, a)
+	require.True(t, a.record(id).Erased)
+	a.confirm(id)
+	a.refund("2", execlayer.Held, order7)
+	w.effects(1)
 }
 
 func twinOfADeadProcessWaitsAndIsHeld(t *testing.T, w *world) {
