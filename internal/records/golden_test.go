@@ -275,19 +275,25 @@ func writeGolden(t *testing.T) {
 	}
 	s.expect(asShopper(t, "r1"), t, execlayer.Succeeded, "charge", purchase{Item: "running", Card: "3782-8224"})
 
-	plain, err := os.ReadFile(backup)
+	pack(t, backup, goldenLedger)
+	require.NoError(t, os.WriteFile(goldenView, []byte(indented(t, view)+"\n"), 0o644))
+}
+
+// pack stores a ledger file as a golden one.
+func pack(t *testing.T, path, golden string) {
+	t.Helper()
+	plain, err := os.ReadFile(path)
 	require.NoError(t, err)
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
 	_, err = w.Write(plain)
-	require.NoError(t, errors.Join(err, w.Close(),
-		os.WriteFile(goldenLedger, packed.Bytes(), 0o644), os.WriteFile(goldenView, []byte(indented(t, view)+"\n"), 0o644)))
+	require.NoError(t, errors.Join(err, w.Close(), os.WriteFile(golden, packed.Bytes(), 0o644)))
 }
 
-// openGolden opens a copy of the golden ledger, at the time when it was written.
-func openGolden(t *testing.T) (*shop, shopView) {
+// unpack returns the path of a copy of a golden ledger.
+func unpack(t *testing.T, golden string) string {
 	t.Helper()
-	packed, err := os.ReadFile(goldenLedger)
+	packed, err := os.ReadFile(golden)
 	require.NoError(t, err)
 	r, err := gzip.NewReader(bytes.NewReader(packed))
 	require.NoError(t, err)
@@ -296,14 +302,19 @@ func openGolden(t *testing.T) (*shop, shopView) {
 	require.NotContains(t, string(plain), "4242-4242")
 	path := filepath.Join(t.TempDir(), "golden.db")
 	require.NoError(t, os.WriteFile(path, plain, 0o600))
+	return path
+}
 
+// openGolden opens a copy of the golden ledger, at the time when it was written.
+func openGolden(t *testing.T) (*shop, shopView) {
+	t.Helper()
 	text, err := os.ReadFile(goldenView)
 	require.NoError(t, err)
 	var want shopView
 	d := json.NewDecoder(bytes.NewReader(text))
 	d.DisallowUnknownFields()
 	require.NoError(t, d.Decode(&want))
-	s := newShop(t, shopFile(t, path))
+	s := newShop(t, shopFile(t, unpack(t, goldenLedger)))
 	s.clock.Set(want.Now)
 	return s, want
 }
