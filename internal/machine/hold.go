@@ -27,12 +27,20 @@ const (
 // request or conversation. A twin that may have had its effect holds more: see
 // [Record.Blocks].
 func Holding(r, p *Record, now time.Time) Hold {
-	// A twin that is running may be about to fall into doubt: its process may be dead.
-	running := r.Holds && r.State == ledger.Running && r.IsTwin(p)
-	if !running && !r.Blocks(p, now) && !r.mayBeRetriedBy(p, now) {
+	if !r.Blocks(p, now) && !r.mayBeRetriedBy(p, now) {
 		return Free
 	}
 	return r.holdOrWait(now)
+}
+
+// HoldingAcrossChats is Holding for a caller who may have opened a new conversation
+// in order to try again. A twin that is running there may be about to fall into
+// doubt, since its process may be dead, so the call waits to see.
+func HoldingAcrossChats(r, p *Record, now time.Time) Hold {
+	if r.Holds && r.State == ledger.Running && r.IsTwin(p) {
+		return r.holdOrWait(now)
+	}
+	return Holding(r, p, now)
 }
 
 // holdOrWait is the hold of a round that a call may be retrying. Two calls made

@@ -292,7 +292,7 @@ func TestProxiesShareALedger(t *testing.T) {
 	c := r.start()
 	first := c.abandon("edit", a)
 
-	r.startAs("another host").do("edit", b, says("its own"))
+	r.startAs("another host").do("edit", a, says("its own"))
 	r.cfg.Name = "another-server"
 	r.start().do("edit", a, says("its own"))
 	r.cfg.Name = "RIG"
@@ -300,7 +300,7 @@ func TestProxiesShareALedger(t *testing.T) {
 	twin.call("edit", a)
 	c.server.reply(first, says("edited"))
 	requireCollected(t, "edited", twin.next())
-	r.requireEffects(a, b, a)
+	r.requireEffects(a, a, a)
 }
 
 func TestHostNamesTheRequestOrTheIntent(t *testing.T) {

@@ -33,7 +33,10 @@ func Hold(c *Call) Verdict {
 	if c.scope.Intent != nil {
 		return goOn // the application has said that this is an operation of its own
 	}
-	s := search{call: c, rule: machine.Holding}
+	s := search{call: c, rule: machine.HoldingAcrossChats}
+	if c.scope.StandIn > 0 {
+		s.rule = machine.Holding // a stand-in conversation never ends, so another one is another client
+	}
 	for earlier := range s.holders(twins) {
 		now := c.run.Process.Now()
 		res := reply.HeldBy(&earlier.present, now)
