@@ -37,7 +37,7 @@ const draftWait = 2 * time.Minute
 type proxyRun struct {
 	*app
 	config, name, listen, url string
-	users, askAs              string
+	users, askAs, try, args   string
 	headers, askRoles         []string
 	trustedKeys               []string
 	draft, ask, guard         bool
@@ -61,6 +61,7 @@ With --users, each client sends its user's token, and calls are made as that use
 With --ask, an approval or an unknown is put to the person at the client, if the client can show a form.`,
 		Example: `  execlayer proxy --guard --ledger mcp.db -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   execlayer proxy --draft -- python billing.py > billing.yaml
+  execlayer proxy --config billing.yaml --try create_ticket --args '{"subject": "A test"}' -- python billing.py
   execlayer proxy --guard --ledger mcp.db --config billing.yaml --listen 8931 -- python billing.py`,
 		RunE: func(cmd *cobra.Command, args []string) error { return r.run(cmd.Context(), args) },
 	}
@@ -73,6 +74,8 @@ With --ask, an approval or an unknown is put to the person at the client, if the
 	f.StringVar(&r.url, "url", "", "reach the server by streamable HTTP at this `URL`, instead of running it")
 	f.StringArrayVar(&r.headers, "header", nil, "send this `'NAME: VALUE'` to --url; may be repeated")
 	f.BoolVar(&r.draft, "draft", false, "print a file for --config, drafted from the server's tool list, and exit")
+	f.StringVar(&r.try, "try", "", "make one real call of `TOOL`, check that its lookup in --config finds that call and no other, and exit")
+	f.StringVar(&r.args, "args", "", "the arguments for --try, as a `JSON` object")
 	f.StringVar(&r.users, "users", "", "with --listen, read each user's token, roles and credentials from this YAML `FILE`")
 	f.BoolVar(&r.ask, "ask", false, "over stdio, ask the person at the client to approve a call or settle an unknown")
 	f.StringVar(&r.askAs, "ask-as", "", "that person's `NAME` in the ledger (default: person@ and the value of --as)")
@@ -80,6 +83,7 @@ With --ask, an approval or an unknown is put to the person at the client, if the
 	f.StringArrayVar(&r.trustedKeys, "trusted-key", nil, "count only approvals signed by the public key in `FILE`; may be repeated")
 	cmd.MarkFlagsMutuallyExclusive("draft", "config")
 	cmd.MarkFlagsMutuallyExclusive("draft", "listen")
+	cmd.MarkFlagsMutuallyExclusive("try", "listen")
 	return cmd
 }
 
@@ -96,6 +100,9 @@ func (r *proxyRun) run(ctx context.Context, command []string) error {
 			_, err = fmt.Fprint(r.stdout, file)
 		}
 		return err
+	}
+	if r.try != "" {
+		return proxy.Try(ctx, cfg, r.try, r.args, r.stdout)
 	}
 	s, err := r.openStore(ctx, mayCreate)
 	if err != nil {
@@ -143,11 +150,26 @@ func (r *proxyRun) configure(command []string) (cfg proxy.Config, err error) {
 			return cfg, err
 		}
 	}
+	if err := r.checkTrial(cfg.File); err != nil {
+		return cfg, err
+	}
 	if cfg.TrustedKeys, _, err = publicKeys("trusted-key", r.trustedKeys); err != nil {
 		return cfg, err
 	}
 	cfg.SealKeys, err = r.sealKeys()
 	return cfg, err
+}
+
+func (r *proxyRun) checkTrial(file proxy.File) error {
+	switch r.args = strings.TrimSpace(r.args); {
+	case r.try == "" && r.args == "":
+		return nil
+	case r.try == "":
+		return errors.New("--args goes with --try")
+	case r.config == "":
+		return errors.New("--try needs --config, the file with the tool's lookup")
+	}
+	return file.CheckTrial(r.try, r.args)
 }
 
 // expandPaths does a shell's work for ~/, since a client starts the proxy from its settings with none.

@@ -28,6 +28,8 @@ func TestProxyRefusesAMistakeBeforeItTouchesTheLedger(t *testing.T) {
 		"--users goes with --listen":   {"--users", file, server},
 		"remove --as":                  {"--users", file, "--listen", "0", "--as", "ada", server},
 		"bad.yaml:1: unknown field on": {"--users", file, "--listen", "0", server},
+		"--args goes with --try":       {"--args", "{}", server},
+		"--try needs --config":         {"--try", "edit", "--args", "{}", server},
 		"--ask is for stdio":           {"--ask", "--listen", "0", server},
 		"go with --ask":                {"--ask-role", "manager", server},
 		"must differ from --as":        {"--ask", "--ask-as", "agent", server},

@@ -25,22 +25,26 @@ var lostReply = regexp.MustCompile(`(?im)` + strings.Join([]string{
 
 	// Broken connections.
 	`\bE(CONNRESET|CONNABORTED|PIPE|NETRESET)\b`, `\bUND_ERR_(SOCKET|\w*TIMEOUT|ABORTED)\b`, `\bfetch failed\b`, `\bfailed to fetch\s*$`, `\bnetwork error\b`,
-	`\bsocket hang ?up\b`, `\bother side closed\b`, `\bbroken pipe\b`, `\bpremature close\b`, `\bstream has been aborted\b`, `(^|: |")(terminated|aborted)("|\s*$)`,
-	`\b(connection|conn|socket|stream) (was |has been |is |unexpectedly |forcibly )*(reset|closed|aborted|broken|lost|terminated|ended|dropped|interrupted)\b`,
+	`\bsocket hang ?up\b`, `\bother side closed\b`, `\bbroken pipe\b`, `\bpremature close\b`, `\bstream has been aborted\b`, `(^|: |")(terminated|aborted|canceled)("|\s*$)`,
+	`\b(connection|conn|socket|stream)[ _](was |has been |is |unexpectedly |forcibly )*(reset|closed|aborted|broken|lost|terminated|ended|dropped|interrupted)\b`,
 	`\b(closed|lost|reset|terminating|bad|dropped) (the |idle |network )?connection\b`, `\bserver disconnected\b`, `\bRemote(Disconnected|ProtocolError)\b`,
 	`\b(Read|Write|ChunkedEncoding|ConnectionReset|ServerDisconnected)Error\b`, `\bIncompleteRead\b`, `\bresponse ended prematurely\b`,
 	`\bunexpected EOF\b`, `(^|: )EOF\s*$`, `\bEOF detected\b`, `\bGOAWAY\b`, `\bstream error: `, `\bcould not receive data\b`,
-	// The Python SDK's words for an exception with no text, which httpx's timeouts and resets are.
-	`\AError (executing|calling) tool [^:\n]+:\s*\z`,
+	`\bpayload is not completed\b`,
 
 	// A 5xx, where the number is plainly a status.
 	`\b(status|http|response|error)[ _]?(code|status|error)?(/[\d.]+)?["']?[ :=(]+["']?5\d\d\b`, `\b(failed|responded|replied|answered) with 5\d\d\b`, `\b(returned|failed) \(?5\d\d(\)|:|\s*$)`,
 	`\b5\d\d server error\b`, `\binternal[ _]?server[ _]?error\b`, `\bbad gateway\b`, `\bservice (is )?(temporarily )?unavailable\b`, `\bcode = (Unavailable|Internal)\b`,
 }, "|"))
 
+// wordless matches an error with no words after the server's own preface. That is
+// all that the timeouts and resets of Python's asynchronous clients print.
+var wordless = regexp.MustCompile(`\A(.*:)?\s*\z`)
+
 // soundsLost reports whether an error speaks of a timeout, a broken connection or a 5xx.
 func soundsLost(r *rpc.Message) bool {
-	return lostReply.MatchString(errorText(r)) || lostReply.Match(r.Error.Get("data")) || lostReply.Match(r.Result.Get("structuredContent"))
+	words, details := errorText(r), slices.Concat(r.Error.Get("data"), r.Result.Get("structuredContent"))
+	return lostReply.MatchString(words) || lostReply.Match(details) || len(details) == 0 && wordless.MatchString(words)
 }
 
 // errorPatterns is a tool's refusals, or its doubts.

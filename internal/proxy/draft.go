@@ -15,34 +15,40 @@ import (
 )
 
 // Draft returns a file for a server's tools, to be read and completed by a
-// person. It calls no tool. As it stands, the file changes no call's outcome.
+// person. It calls no tool. As it stands, the file only turns on the guard.
 func Draft(ctx context.Context, server upstream.Server, name string, logger *slog.Logger) (string, error) {
 	conn, err := server.Connect(upstream.Options{Other: func(*rpc.Message) {}, Logger: logger})
 	if err != nil {
 		return "", err
 	}
 	defer conn.Close()
-	meta, err := greet(ctx, conn)
-	if err != nil {
-		return "", fmt.Errorf("cannot reach the server: %w", err)
-	}
-	tools, _, err := listTools(ctx, conn, meta)
+	_, tools, err := meet(ctx, conn)
 	if err != nil {
 		return "", err
 	}
 	var b strings.Builder
 	fmt.Fprintf(&b, draftHead, scalar(cmp.Or(name, server.Name())))
+	reads := slices.DeleteFunc(slices.Clone(tools), func(tool rpc.Value) bool { return !looksLikeRead(tool) })
 	seen := map[string]bool{"": true}
 	for _, tool := range tools {
 		if name := tool.Get("name").Text(); !seen[strings.TrimSpace(name)] {
 			if seen[strings.TrimSpace(name)] = true; len(seen) == 2 {
 				b.WriteString("\ntools:")
 			}
-			draftTool(&b, name, tool)
+			draftTool(&b, name, tool, reads)
 		}
 	}
 	b.WriteString(draftRules)
 	return b.String(), nil
+}
+
+// meet greets a server, and lists its tools.
+func meet(ctx context.Context, conn upstream.Conn) (meta rpc.Value, tools []rpc.Value, err error) {
+	if meta, err = greet(ctx, conn); err != nil {
+		return nil, nil, fmt.Errorf("cannot reach the server: %w", err)
+	}
+	tools, _, err = listTools(ctx, conn, meta)
+	return meta, tools, err
 }
 
 // greet opens a session or, with a server that has none, returns the _meta that stands for one.
@@ -64,6 +70,11 @@ const draftHead = `# Drafted from the server's tool list. All of it is the serve
 
 # The ledger knows these tools by this name. Keep it.
 server: %s
+
+# Holds a repeated write until the agent confirms it. A write whose reply is lost
+# waits for a person, unless it has a lookup. Finish each one, and test it with
+# execlayer proxy --config FILE --try TOOL --args '{...}' -- COMMAND
+guard: true
 `
 
 const draftRules = `
@@ -76,7 +87,7 @@ const draftRules = `
 #     level: require_approval
 `
 
-func draftTool(b *strings.Builder, name string, tool rpc.Value) {
+func draftTool(b *strings.Builder, name string, tool rpc.Value, reads []rpc.Value) {
 	hint := func(name string) rpc.Value { return tool.Get("annotations", name) }
 	fmt.Fprintf(b, "\n  %s:\n", scalar(name))
 	if about := strings.Join(strings.Fields(tool.Get("description").Text()), " "); about != "" {
@@ -86,25 +97,25 @@ func draftTool(b *strings.Builder, name string, tool rpc.Value) {
 		b.WriteString("    read_only: true # as the server says; the rules will believe this line\n")
 		return
 	}
+	if looksLikeRead(tool) {
+		b.WriteString("    {} # its name suggests a read; if it is one, write read_only: true here\n")
+		return
+	}
 	b.WriteString("    read_only: false\n")
-	var arguments, required []string
+	var arguments []string
 	for _, argument := range tool.Get("inputSchema", "properties").Names() {
 		arguments = append(arguments, scalar(argument))
-	}
-	for _, argument := range tool.Get("inputSchema", "required").Items() {
-		required = append(required, scalar(argument.Text()))
 	}
 	if len(arguments) > 0 {
 		fmt.Fprintf(b, "    ## Arguments: %s\n", strings.Join(arguments, ", "))
 	}
-	if len(required) > 0 {
-		fmt.Fprintf(b, "    # key: [%s] # keep only those that name the operation\n", strings.Join(required, ", "))
-	}
+	// It suggests no key. A key makes an operation happen once for ever, and no list
+	// says which may: keyed by its number, an issue could be closed but never reopened.
 	if i := slices.IndexFunc(arguments, func(a string) bool { return strings.Contains(strings.ToLower(a), "idempotency") }); i >= 0 {
 		fmt.Fprintf(b, "    # idempotency_key: %s\n", arguments[i])
 	}
-	if hint("idempotentHint").True() && len(required) > 0 {
-		b.WriteString("    # idempotent: true # needs a key that names the thing being set\n")
+	if read := likelyRead(tool, reads); read != nil {
+		draftLookup(b, tool, read)
 	}
 	if hint("destructiveHint").True() {
 		b.WriteString("    # irreversible: true # each call then needs approval\n")

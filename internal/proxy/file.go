@@ -38,7 +38,7 @@ type declaration struct {
 	ownRepeats       bool // the file sets confirm_repeats, so neither the guard nor a hint does
 	slow             time.Duration
 
-	mark     *mark
+	mark     *marker
 	remoteID *yamlrules.Query
 	lookup   *lookup
 }

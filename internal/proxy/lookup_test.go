@@ -2,6 +2,8 @@ package proxy_test
 
 import (
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -61,12 +63,14 @@ func newTracker(t *testing.T, list string, faults ...fault) *tracker {
 	d := &tracker{rig: newRig(t, ticketFile), faults: faults}
 	d.list = list
 	d.client = d.start()
-	go func() {
-		for m := range d.server.inbox {
-			d.server.reply(m, d.answer(m.Params.Get("name").Text(), m.Params.Get("arguments")))
-		}
-	}()
+	go d.serve(d.server)
 	return d
+}
+
+func (d *tracker) serve(server *peer) {
+	for m := range server.inbox {
+		server.reply(m, d.answer(m.Params.Get("name").Text(), m.Params.Get("arguments")))
+	}
 }
 
 func (d *tracker) answer(tool string, args rpc.Value) string {
@@ -223,6 +227,18 @@ func TestAQuestionIsNotResentByAToolWithALookup(t *testing.T) {
 	c.do("create", ticket, says(`{"id":1}`), `"inputResponses":{}`)
 	require.Len(t, r.effects, 2)
 	require.Equal(t, r.effects[0], r.effects[1], "the continuation has the same mark")
+}
+
+func TestTheLookupsInTheManualAreValid(t *testing.T) {
+	t.Parallel()
+	manual, err := os.ReadFile("../../docs/mcp-lookups.md")
+	require.NoError(t, err)
+	files := regexp.MustCompile("(?s)```yaml(.*?)```").FindAllSubmatch(manual, -1)
+	require.NotEmpty(t, files)
+	for _, file := range files {
+		_, err := proxy.CheckFile(writeFile(t, string(file[1])))
+		require.NoError(t, err)
+	}
 }
 
 func TestAMistakeInALookupIsRefusedWithItsLine(t *testing.T) {

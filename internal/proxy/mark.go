@@ -10,9 +10,9 @@ import (
 	"example.com/execlayer/internal/yamlfile"
 )
 
-// mark puts a round's key into a text argument, so that a lookup can tell that
+// marker puts a round's key into a text argument, so that a lookup can tell that
 // round's effect from any other that looks like it.
-type mark struct {
+type marker struct {
 	path  []string       // of the argument; a list on the way has each of its items marked
 	form  string         // with markKey where the key goes
 	older *regexp.Regexp // nil if the form is the bare key, which users' own ids would look like
@@ -24,12 +24,12 @@ const (
 	keyPattern  = `[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}`
 )
 
-func readMark(f map[string]yamlfile.Node) *mark {
+func readMark(f map[string]yamlfile.Node) *marker {
 	if !f["mark"].Present() {
 		f["mark_as"].Failf(`"mark_as" needs "mark", the argument that takes the mark`)
 		return nil
 	}
-	m := &mark{path: strings.Split(f["mark"].Text(), "."), form: cmp.Or(f["mark_as"].Text(), defaultMark)}
+	m := &marker{path: strings.Split(f["mark"].Text(), "."), form: cmp.Or(f["mark_as"].Text(), defaultMark)}
 	if strings.Count(m.form, markKey) != 1 {
 		f["mark_as"].Failf(`"mark_as" must have the word KEY once, as in "<!-- KEY -->"`)
 	} else if m.form != markKey {
@@ -40,7 +40,7 @@ func readMark(f map[string]yamlfile.Node) *mark {
 
 // remove returns args less the marks of other rounds. Left in, they would make
 // this call's effect count as a second one of theirs.
-func (m *mark) remove(args rpc.Value) rpc.Value {
+func (m *marker) remove(args rpc.Value) rpc.Value {
 	return editAt(args, m.path, func(v rpc.Value) rpc.Value {
 		if m.older == nil || !m.older.MatchString(v.Text()) {
 			return v
@@ -51,7 +51,7 @@ func (m *mark) remove(args rpc.Value) rpc.Value {
 
 // add returns args with key's mark. An argument that cannot take it is an error:
 // sent unmarked, the effect would never be found, and would be sent again.
-func (m *mark) add(args rpc.Value, key string) (_ rpc.Value, err error) {
+func (m *marker) add(args rpc.Value, key string) (_ rpc.Value, err error) {
 	marked := editAt(m.remove(args), m.path, func(v rpc.Value) rpc.Value {
 		if v.Given() && v[0] != '"' {
 			err = fmt.Errorf("its argument %q must be text", strings.Join(m.path, "."))

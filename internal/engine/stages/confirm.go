@@ -64,6 +64,8 @@ func Confirm(c *Call) Verdict {
 		case !machine.Confirmable(r, p, now):
 			return c.question([]reply.Holder{{Record: r, Twin: twin}})
 		case c.scope.Remote.Repeatable && r.State == ledger.Succeeded:
+		case c.scope.StandIn > 0 && !twin && r.Conversation != p.Conversation:
+			// All of a client's calls share its stand-in request, which makes none of them near another.
 		case c.cleared.Clears(r, p, now):
 			separateFrom = cmp.Or(separateFrom, r.ID)
 		case len(holders) < maxHolders:
