@@ -36,6 +36,15 @@ func (t *transition) takeAcceptance(from *Record, remoteID string, fromAttempt b
 			t.RemoteID = cmp.Or(t.RemoteID, remoteID)
 			t.followAccepted(remoteID)
 		}
+	case t.refusedSince(from):
+		// The job has already failed. Reviving it would displace a later round, which may be paying.
+		if !own {
+			w.Round, w.Key, w.State, w.Accepted, w.RemoteID = from.keyRound(), from.IdempotencyKey, ledger.Failed, true, remoteID
+			t.setFollowUp(w)
+			break
+		}
+		t.RemoteID = remoteID
+		t.followAccepted(remoteID)
 	default:
 		t.revive(from, contradicts, t.Attempts > 0)
 		nested, partial, ended := t.Nested, t.Partial, t.lastEnded()
@@ -48,6 +57,21 @@ func (t *transition) takeAcceptance(from *Record, remoteID string, fromAttempt b
 		t.putOff(time.Time{})
 	}
 	t.log(ledger.Event{Kind: ledger.EventAccepted, Round: from.Round, Attempt: from.Attempts, Detail: remoteID})
+}
+
+// refusedSince reports whether the service has refused from's round under its key
+// since from was read. Any other refusal fails a round only once the earlier
+// attempts are disproved, which makes it Due first, and says nothing of those.
+func (r *Record) refusedSince(from *Record) bool {
+	if from.State.Settled() || r.Omitted > 0 {
+		return false
+	}
+	for _, e := range r.History {
+		if e.Round == from.Round && e.Attempt >= from.Attempts && (e.State == ledger.Due || e.State == ledger.Failed) {
+			return e.Kind == ledger.EventRefused
+		}
+	}
+	return false
 }
 
 func (t *transition) followAccepted(remoteID string) {

@@ -56,8 +56,19 @@ func (r *Record) findFollowUp(match func(FollowUp) bool) (FollowUp, bool) {
 // ownFollowUp returns the follow-up of the present round, which may not be stored yet.
 func (r *Record) ownFollowUp() FollowUp {
 	w, _ := r.followUp(r.IdempotencyKey)
-	w.Round, w.Key, w.State, w.Was, w.Refunded = r.Round, r.IdempotencyKey, "", nil, false
+	w.Round, w.Key, w.State, w.Was, w.Refunded = r.keyRound(), r.IdempotencyKey, "", nil, false
 	return w
+}
+
+// keyRound returns the number under which the present round began, and by which a
+// search for its key names it. Late news can bring a round back under a later one.
+func (r *Record) keyRound() int {
+	for round := r.Round; round > 0; round-- {
+		if RoundKey(r.ID, round) == r.IdempotencyKey {
+			return round
+		}
+	}
+	return r.Round
 }
 
 // setFollowUp stores w, or drops it if there is nothing left to wait for.
@@ -145,7 +156,9 @@ func (r *Record) RoundWith(remoteID string) int {
 		return r.Round
 	}
 	for _, w := range slices.Backward(r.FollowUps) {
-		if w.RemoteID == remoteID {
+		if w.RemoteID == remoteID && w.Key == r.IdempotencyKey {
+			return r.Round
+		} else if w.RemoteID == remoteID {
 			return w.Round
 		}
 	}

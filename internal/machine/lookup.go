@@ -49,7 +49,7 @@ func (e Looked) apply(t *transition) error {
 	switch {
 	// The service itself says that nothing under this key did or will apply.
 	case e.Mark == mark.RefusedUnderKey && !t.partStands():
-		event.Kind = ledger.EventRefused
+		event.Kind, t.Spent = ledger.EventRefused, true // even if the attempt has yet to return
 		t.settle(ledger.Failed, e.Detail)
 	case e.Mark == mark.Partial:
 		event.Kind, t.Partial, t.Reason = ledger.EventPartial, true, Brief(e.Detail)

@@ -60,7 +60,7 @@ func (t *transition) revive(from *Record, contradicts, newsToCome bool) {
 		// which must not go on to cause a second effect.
 		t.supersede("")
 		if newsToCome {
-			t.Round++
+			t.Lost, t.Round = t.Round, t.Round+1 // its waiting caller must not be told that it was done
 		}
 		t.adoptRound(from)
 		t.Charged, t.Bound = false, false
