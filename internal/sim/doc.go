@@ -11,5 +11,7 @@
 //	go test ./internal/sim -seed 48291 -v     # one seed, with its trace
 //
 // The faults stay within what the tools declare: a request lands within the lag,
-// and clocks agree closely or are wrong by far. Outside that nothing is promised.
+// and clocks agree closely or are wrong by far. The exception is a tool with
+// Recheck, whose requests also arrive twice or too late. There the promise is
+// that a second effect is flagged.
 package sim

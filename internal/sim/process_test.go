@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -40,6 +41,7 @@ func (w *world) start(name string, faulty bool) *process {
 		Policy: rules, Clock: p, Lease: lease, NoWorker: !faulty, Logger: slog.New(slog.DiscardHandler),
 		OnEvent: func(e ledger.Event) {
 			if e.Kind != ledger.EventCalled {
+				w.watchDoubt(e)
 				w.note("event "+string(e.Kind), name, e.Tool, e.IntentID, e.Round, e.Attempt, e.State, e.Detail)
 			}
 		},
@@ -51,7 +53,7 @@ func (w *world) start(name string, faulty bool) *process {
 	if p.layer, err = execlayer.New(p, cfg); err != nil {
 		return nil
 	}
-	for _, k := range w.kinds {
+	for _, k := range w.tools() {
 		if faulty && err == nil {
 			_, err = execlayer.Wrap(p.layer, k.tool(p))
 		}
@@ -154,8 +156,14 @@ func (p *process) AfterFunc(d time.Duration, f func()) func() bool {
 
 type callerKey struct{}
 
+// receiptPrefix begins the keys of receipts in the ledger.
+const receiptPrefix = "q"
+
 // access performs one ledger operation, with the faults that may come before and after it.
 func (p *process) access(ctx context.Context, verb, key string, do func() error) error {
+	if strings.HasPrefix(key, receiptPrefix) {
+		key = receiptPrefix // receipts are random
+	}
 	caller, _ := ctx.Value(callerKey{}).(string)
 	if key != "" && key[0] == 'e' {
 		key = "" // the audit trail's keys are random

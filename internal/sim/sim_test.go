@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -37,6 +38,8 @@ func TestNoSeedBreaksAPromise(t *testing.T) {
 		return
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
+	const maxBroken = 30 // seeds, after which more would only repeat the news
+	var broken atomic.Int32
 	var mu sync.Mutex
 	seen := map[string]int{}
 	t.Run("shard", func(t *testing.T) {
@@ -46,7 +49,12 @@ func TestNoSeedBreaksAPromise(t *testing.T) {
 				t.Parallel()
 				for seed := *from + shard; seed < *from+*seeds; seed += shards {
 					w := simulate(t, seed, false)
-					require.Empty(t, w.violations, "replay with: go test ./internal/sim -v -seed %d", seed)
+					if len(w.violations) > 0 {
+						t.Errorf("%s; replay with: go test ./internal/sim -v -seed %d", w.violations[0], seed)
+						if broken.Add(1) >= maxBroken {
+							return
+						}
+					}
 					mu.Lock()
 					for what, n := range w.seen {
 						seen[what] += n
@@ -64,6 +72,9 @@ func TestNoSeedBreaksAPromise(t *testing.T) {
 		"effect", "undo", "crash", "fault: committed but failed", "fault: clock set back", "fault: landed late", "service: dropped a repeat",
 		"told succeeded", "told failed", "told unknown", "told pending", "told held", "told conflict", "told limited", "told undone",
 		"event lapsed", "event found", "event approved", "event rejected", "event marked_failed", "event marked_succeeded", "event committed",
+		"event confirmed", "event accepted", "event marked_undone", "event partial", "event doubled", "event rechecked",
+		"fault: turn died", "fault: delivered twice", "fault: landed after the lag", "fault: stopped halfway", "nested call",
+		"webhook: early", "webhook: past round", "checked: second effect", "checked: call after a doubt", "checked: call after a rejection",
 	} {
 		require.Positive(t, seen[what], what)
 	}

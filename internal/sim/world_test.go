@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +19,9 @@ const (
 	keyWindow = 6 * time.Second
 	expiry    = 8 * time.Second
 	retention = 10 * time.Second
+	recheck   = 5 * time.Second
+
+	confirmRepeats = time.Minute // longer than a run, so no repeat gets by through age
 
 	// slack is how far inside its declarations the world stays. It covers clock
 	// skew, and the time between an operator's look and their mark.
@@ -33,9 +37,11 @@ const (
 // faults are one seed's chances, in thousandths. Many are zero in any one seed,
 // so that the rest are not drowned.
 type faults struct {
-	crash, ledgerError, ledgerStall int // for each ledger operation
-	request, lookupError, overrun   int // for each request
-	leave                           int // for each call
+	crash, ledgerError, ledgerStall int  // for each ledger operation
+	request, lookupError, overrun   int  // for each request
+	leave                           int  // for each call
+	wild                            int  // for each request of a tool with Recheck: it breaks what the tool declares
+	redeclare                       bool // each life of a process declares its tools a little differently
 	clockBack                       bool
 	outage                          time.Duration // when requests begin to vanish, for longer than a key lasts; zero: never
 	unattended                      bool          // no operator marks anything
@@ -55,10 +61,15 @@ type world struct {
 
 	mu         sync.Mutex
 	hosts      []*process
+	operator   *process
 	leap       time.Duration // time that has passed outside the bubble
 	calls      []*report
 	known      map[string]bool          // operations that have a record
 	approved   map[string]time.Duration // when, by the nonce of the arguments that were shown
+	asked      map[string]time.Duration // when each call began, by its nonce
+	wishes     map[string]*wish         // by operation, where a user may want more than one effect
+	doubts     map[string]*doubt        // by intent
+	rejections []rejection
 	seen       map[string]int
 	traced     bool
 	trace      []string
@@ -72,7 +83,9 @@ func newWorld(seed uint64, traced bool) *world {
 		seed: seed, began: time.Now(), store: memledger.New(), traced: traced,
 		hosts: make([]*process, 1+r.IntN(3)),
 		known: map[string]bool{}, approved: map[string]time.Duration{}, seen: map[string]int{},
+		asked: map[string]time.Duration{}, wishes: map[string]*wish{}, doubts: map[string]*doubt{},
 		faults: faults{
+			wild: 100 + r.IntN(800), redeclare: r.IntN(3) == 0,
 			crash: some(25), ledgerError: some(150), ledgerStall: some(30),
 			request: 100 + r.IntN(700), lookupError: some(600), overrun: some(300),
 			leave: some(400), clockBack: r.IntN(4) == 0,
@@ -82,9 +95,9 @@ func newWorld(seed uint64, traced bool) *world {
 	for _, i := range r.Perm(len(kinds))[:2] {
 		w.kinds = append(w.kinds, kinds[i])
 	}
-	// A rollback creates records, and outlives its caller: see holdClock.
-	w.faults.clockBack = w.faults.clockBack && !w.kinds[0].transacted && !w.kinds[1].transacted
-	w.service.w = w
+	// A rollback and a nested call create records, and outlive their caller: see holdClock.
+	w.faults.clockBack = w.faults.clockBack && !slices.ContainsFunc(w.kinds, func(k kind) bool { return k.transacted || k.nests })
+	w.service = service{w: w, keys: map[string]keyed{}, jobs: map[string]*job{}}
 	return w
 }
 
@@ -133,12 +146,12 @@ func (w *world) violate(format string, args ...any) {
 // run is a storm of calls and faults, then a calm in which all must come to rest.
 func (w *world) run() {
 	var people sync.WaitGroup
+	w.operator = w.start("operator", false)
 	for i := range w.hosts {
 		people.Go(func() { w.supervise(i) })
 	}
-	operator := w.start("operator", false)
-	people.Go(func() { w.operate(operator) })
 	people.Go(w.audit)
+	people.Go(w.operate)
 	d := w.dice("workload")
 	for i := range 2 + d.IntN(5) {
 		k, start := w.kinds[d.IntN(len(w.kinds))], d.upTo(stormLasts/3)
@@ -146,7 +159,14 @@ func (w *world) run() {
 		for twin := range k.agents(d) {
 			people.Go(func() {
 				time.Sleep(start + w.dice(op, fmt.Sprint(twin)).upTo(3*time.Millisecond))
-				w.agent(k, op, twin)
+				switch {
+				case k.confirms:
+					w.customer(k, op, twin)
+				case k.insisted:
+					w.insist(k, op)
+				default:
+					w.agent(k, op, twin)
+				}
 			})
 		}
 	}
@@ -155,8 +175,9 @@ func (w *world) run() {
 
 	w.checkCalls()
 	w.checkEffects()
-	w.checkLedger(operator)
-	for _, p := range append(w.hosts, operator) {
+	w.checkTwins()
+	w.checkLedger()
+	for _, p := range append(w.hosts, w.operator) {
 		p.close()
 	}
 	w.closing.Wait()
