@@ -41,4 +41,6 @@ func TestKilledProcessesOnOneDatabaseDoubleNoEffect(t *testing.T) {
 	require.NoError(t, err)
 	require.Positive(t, figures.Lapsed, "no kill interrupted an attempt")
 	require.Positive(t, figures.Replies[execlayer.Succeeded])
+	require.Positive(t, figures.Replies[execlayer.Held])
+	require.Positive(t, figures.Jobs)
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/rpc"
 	"os"
+	"strconv"
 	"time"
 
 	"example.com/execlayer"
@@ -21,6 +22,7 @@ const (
 	lease     = 200 * time.Millisecond
 	timeout   = 300 * time.Millisecond
 	lookupLag = 150 * time.Millisecond
+	recheck   = time.Second
 )
 
 // The tools, one for each guarantee.
@@ -30,6 +32,9 @@ const (
 	findable   = "findable"    // Lookup alone: "not found" proves nothing
 	idempotent = "idempotent"  // a PUT
 	bare       = "unprotected" // none
+	confirmed  = "confirmed"   // ConfirmRepeats and a lookup, with no key: each call is a request of its own
+	queued     = "queued"      // its service accepts a job, and a lookup or a webhook tells how that ended
+	rechecked  = "rechecked"   // LookupAll and Recheck, on a network that delivers some requests twice
 )
 
 // Child never returns in a process that [Run] started, and does nothing in any
@@ -68,8 +73,13 @@ func (c client) work(store ledger.Store) error {
 		{Name: findable, Lookup: c.lookUp},
 		{Name: idempotent, Idempotent: true},
 		{Name: bare},
+		{Name: confirmed, ConfirmRepeats: 24 * time.Hour, Lookup: c.lookUp, LookupLag: lookupLag},
+		{Name: queued, Lookup: c.lookUp, LookupLag: lookupLag},
+		{Name: rechecked, LookupAll: c.lookUpAll, LookupLag: lookupLag, Recheck: recheck, RemoteID: strconv.Itoa},
 	} {
-		t.RunWithKey, t.KeyFields, t.Timeout = c.send, []string{"order"}, timeout
+		if t.RunWithKey, t.Timeout = c.send, timeout; t.Name != confirmed {
+			t.KeyFields = []string{"order"}
+		}
 		t.Retry = retry.Policy{Initial: 10 * time.Millisecond, Max: 100 * time.Millisecond}
 		if _, err := execlayer.Wrap(layer, t); err != nil {
 			return err
@@ -93,7 +103,10 @@ func (c client) call(layer *execlayer.Layer, caller int) error {
 			continue
 		}
 		ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), callKey{}, job.Call), job.Patience)
-		reply := layer.Call(ctx, toolOf(job.Order), fmt.Appendf(nil, `{"order":%d}`, job.Order))
+		if toolOf(job.Order) == confirmed {
+			ctx = execlayer.WithRequest(ctx, execlayer.Request{ID: strconv.Itoa(job.Call)})
+		}
+		reply := layer.Call(execlayer.WithReceipt(ctx, job.Receipt), toolOf(job.Order), fmt.Appendf(nil, `{"order":%d}`, job.Order))
 		cancel()
 		if err := c.rpc.Call("Service.Told", Report{job, reply}, new(int)); err != nil {
 			return err
@@ -104,7 +117,8 @@ func (c client) call(layer *execlayer.Layer, caller int) error {
 func (c client) send(ctx context.Context, in arguments, key string) (int, error) {
 	call, _ := ctx.Value(callKey{}).(int)
 	deadline, _ := ctx.Deadline()
-	answer, err := c.ask(ctx, "Service.Apply", Request{Order: in.Order, Key: key, Call: call, Sent: time.Now(), Deadline: deadline})
+	intent := execlayer.AttemptFrom(ctx).IntentID
+	answer, err := c.ask(ctx, "Service.Apply", Request{Order: in.Order, Intent: intent, Key: key, Call: call, Sent: time.Now(), Deadline: deadline})
 	switch {
 	case err != nil:
 		return 0, err
@@ -112,15 +126,31 @@ func (c client) send(ctx context.Context, in arguments, key string) (int, error)
 		return 0, retry.NotApplied(errors.New("busy"))
 	case answer.Fault == declined:
 		return 0, retry.Refused(errors.New("declined"))
-	case answer.Receipt == 0:
+	case answer.Job != "":
+		return 0, retry.Accepted(answer.Job)
+	case len(answer.Receipts) == 0:
 		return 0, errors.New("bad gateway")
 	}
-	return answer.Receipt, nil
+	return answer.Receipts[0], nil
 }
 
 func (c client) lookUp(ctx context.Context, in arguments) (int, bool, error) {
+	receipts, err := c.lookUpAll(ctx, in)
+	if len(receipts) == 0 {
+		return 0, false, err
+	}
+	return receipts[0], true, nil
+}
+
+func (c client) lookUpAll(ctx context.Context, in arguments) ([]int, error) {
 	answer, err := c.ask(ctx, "Service.Find", Request{Order: in.Order, Key: execlayer.AttemptFrom(ctx).IdempotencyKey})
-	return answer.Receipt, answer.Receipt != 0, err
+	switch {
+	case answer.Fault == declined:
+		return nil, retry.RefusedUnderKey(errors.New("the job failed"))
+	case answer.Job != "":
+		return nil, retry.Accepted(answer.Job)
+	}
+	return answer.Receipts, err
 }
 
 func (c client) ask(ctx context.Context, method string, r Request) (Answer, error) {

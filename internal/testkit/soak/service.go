@@ -18,14 +18,17 @@ type Service struct {
 	called     chan struct{}
 	ignoreKeys bool
 
-	mu      sync.Mutex
-	rand    *rand.Rand
-	healed  bool
-	idle    map[int]bool // the callers that have been told so
-	calls   int
-	sends   int
-	effects map[int][]effect // by order
-	reports []report
+	mu          sync.Mutex
+	rand        *rand.Rand
+	healed      bool
+	idle        map[int]bool // the callers that have been told so
+	calls       int
+	sends       int
+	effects     map[int][]effect // by order
+	reports     []report
+	jobs        map[string]*job // by key
+	unannounced []*job
+	wishes      map[int]string // by order: the receipt for a first effect, if its user wants a second
 }
 
 // Job is one call to make. The zero Job means that there are no more.
@@ -33,6 +36,7 @@ type Job struct {
 	Call, Order int
 	Issued      time.Time
 	Patience    time.Duration // how long its caller waits
+	Receipt     string        // set if the user wants a second one
 }
 
 // Report is what a call was told.
@@ -49,21 +53,23 @@ type report struct {
 // Request is an attempt or a lookup.
 type Request struct {
 	Order          int
-	Key            string
+	Intent, Key    string
 	Call           int // zero for a worker's
 	Sent, Deadline time.Time
 }
 
 // Answer has a receipt if there is an effect to tell of.
 type Answer struct {
-	Receipt int
-	Fault   fault
+	Receipts []int
+	Job      string // that the service has accepted, and not finished
+	Fault    fault
 }
 
 type effect struct {
 	Request
 	receipt          int
 	applied, visible time.Time
+	stray            bool // the network's copy of a request
 }
 
 type fault int
@@ -82,11 +88,12 @@ func newService(p Plan) *Service {
 	return &Service{
 		called: make(chan struct{}, 1), ignoreKeys: p.IgnoreKeys,
 		rand: rand.New(rand.NewPCG(p.Seed, 2)), idle: map[int]bool{}, effects: map[int][]effect{},
+		jobs: map[string]*job{}, wishes: map[int]string{},
 	}
 }
 
 func toolOf(order int) string {
-	tools := [...]string{deduped, searchable, findable, idempotent, bare}
+	tools := [...]string{deduped, searchable, findable, idempotent, bare, confirmed, queued, rechecked}
 	return tools[order%len(tools)]
 }
 
@@ -122,6 +129,9 @@ func (s *Service) Next(caller int, job *Job) error {
 		order = max(0, order-s.rand.IntN(60))
 	}
 	*job = Job{Call: s.calls, Order: order, Issued: now(), Patience: s.upTo(2 * timeout)}
+	if s.rand.IntN(4) > 0 { // a model can forget its receipt
+		job.Receipt = s.wishes[order]
+	}
 	select {
 	case s.called <- struct{}{}:
 	default:
@@ -134,6 +144,9 @@ func (s *Service) Told(r Report, _ *int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reports = append(s.reports, report{r, now()})
+	if _, has := s.wishes[r.Job.Order]; !has && r.Reply.Receipt != "" && r.Reply.Earlier.Done() && s.rand.IntN(2) == 0 {
+		s.wishes[r.Job.Order] = r.Reply.Receipt
+	}
 	return nil
 }
 
@@ -156,25 +169,37 @@ func (s *Service) Apply(r Request, answer *Answer) error {
 	case replyLost:
 		s.apply(r)
 	default:
-		answer.Receipt = s.apply(r)
+		*answer = s.apply(r)
 	}
 	time.Sleep(after)
 	return nil
 }
 
-func (s *Service) apply(r Request) (receipt int) {
+func (s *Service) apply(r Request) Answer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	at := now()
 	if at.After(r.Deadline) {
-		return 0
+		return Answer{}
 	}
 	tool := toolOf(r.Order)
 	if e, ok := s.underKey(r.Order, r.Key); ok && (tool == idempotent || tool == deduped && !s.ignoreKeys) {
-		return e.receipt
+		return Answer{Receipts: []int{e.receipt}}
 	}
+	if tool == queued {
+		return Answer{Job: s.accept(r, at)}
+	}
+	receipt := s.addEffect(r, at, false)
+	if tool == rechecked && s.rand.IntN(4) == 0 {
+		s.addEffect(r, at.Add(s.upTo(recheck/2)), true)
+	}
+	return Answer{Receipts: []int{receipt}}
+}
+
+// addEffect stores an effect that applies at the given time, which may be still to come.
+func (s *Service) addEffect(r Request, at time.Time, stray bool) (receipt int) {
 	receipt = 1 + s.rand.IntN(1<<30)
-	s.effects[r.Order] = append(s.effects[r.Order], effect{r, receipt, at, at.Add(s.upTo(lookupLag))})
+	s.effects[r.Order] = append(s.effects[r.Order], effect{r, receipt, at, at.Add(s.upTo(lookupLag)), stray})
 	return receipt
 }
 
@@ -182,8 +207,18 @@ func (s *Service) apply(r Request) (receipt int) {
 func (s *Service) Find(r Request, answer *Answer) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e, ok := s.underKey(r.Order, r.Key); ok && !now().Before(e.visible) {
-		answer.Receipt = e.receipt
+	at := now()
+	for _, e := range s.effects[r.Order] {
+		if e.Key == r.Key && !at.Before(e.visible) {
+			answer.Receipts = append(answer.Receipts, e.receipt)
+		}
+	}
+	switch j := s.jobs[r.Key]; {
+	case j == nil || len(answer.Receipts) > 0:
+	case j.receipt == 0 && at.After(j.ends):
+		answer.Fault = declined
+	default:
+		answer.Job = j.id
 	}
 	return nil
 }

@@ -48,12 +48,16 @@ func Run(ctx context.Context, p Plan) (Figures, error) {
 	}
 	ctx = execlayer.WithActor(ctx, execlayer.Actor{ID: "auditor"})
 	f := &fleet{address: p.Address, service: newService(p)}
+	stopWebhooks := f.service.sendWebhooks(ctx, layer)
 	err = f.harass(ctx, p)
 	f.service.heal()
 	if err == nil {
 		err = awaitRest(ctx, layer, f.service)
 	}
-	err = errors.Join(err, f.close())
+	if err == nil {
+		err = awaitRechecks(ctx, layer, f.service)
+	}
+	err = errors.Join(err, stopWebhooks(), f.close())
 	records, listErr := list(ctx, layer, ledger.Query{})
 	figures, broken := f.service.judge(records)
 	figures.Kills = f.kills
@@ -63,20 +67,32 @@ func Run(ctx context.Context, p Plan) (Figures, error) {
 // awaitRest waits until every call has returned, and every record is settled or,
 // if nothing can settle it, flagged.
 func awaitRest(ctx context.Context, layer *execlayer.Layer, s *Service) error {
-	unsettled := ledger.Query{States: []ledger.State{ledger.Due, ledger.Running, ledger.Unknown}}
-	// A listing is not one instant, and can miss a record that moves. So rest must last.
-	for start, quiet := time.Now(), 0; quiet < 3; time.Sleep(50 * time.Millisecond) {
+	unsettled := ledger.Query{States: []ledger.State{ledger.Due, ledger.Running, ledger.Unknown, ledger.Accepted}}
+	// A listing is not one instant, and can miss a record that moves. So rest must
+	// last, and for as long as a dead process's request can still land.
+	for start, quiet := time.Now(), 0; quiet < 4; time.Sleep(timeout / 3) {
 		idle := s.allIdle()
 		records, err := list(ctx, layer, unsettled)
 		if err != nil {
 			return err
 		}
-		records = slices.DeleteFunc(records, atRest)
+		records = slices.DeleteFunc(records, s.atRest)
 		if quiet++; idle && len(records) == 0 {
 			continue
 		}
 		if quiet = 0; time.Since(start) > patience {
 			return fmt.Errorf("the work did not end: all callers idle: %t; unsettled: %+v", idle, records)
+		}
+	}
+	return nil
+}
+
+// awaitRechecks gives the workers time to list every stray copy. The judge names any that they have not.
+func awaitRechecks(ctx context.Context, layer *execlayer.Layer, s *Service) error {
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(recheck / 4) {
+		flagged, err := list(ctx, layer, ledger.Query{Flagged: true, Tool: rechecked})
+		if err != nil || len(s.unlisted(flagged)) == 0 {
+			return err
 		}
 	}
 	return nil

@@ -40,6 +40,8 @@ func TestKilledProcessesOnOneFileDoubleNoEffect(t *testing.T) {
 	require.NoError(t, err)
 	require.Positive(t, figures.Lapsed, "no kill interrupted an attempt")
 	require.Positive(t, figures.Replies[execlayer.Succeeded])
+	require.Positive(t, figures.Replies[execlayer.Held])
+	require.Positive(t, figures.Jobs)
 }
 
 func TestTheSoakNoticesAServiceThatIgnoresItsKeys(t *testing.T) {
