@@ -195,7 +195,8 @@ func (p *process) send(ctx context.Context, k kind, o order, undo bool) (receipt
 
 func (p *process) deliver(ctx context.Context, d dice, r request) (receipt, error) {
 	s := &p.w.service
-	if r.kind.wild() && d.fault(p.w.faults.wild) {
+	wild := r.kind.wild() && d.fault(p.w.faults.wild)
+	if wild {
 		stray := r
 		stray.wild = true
 		time.AfterFunc(d.upTo(recheck), func() { _, _ = s.land(stray, false) })
@@ -208,6 +209,9 @@ func (p *process) deliver(ctx context.Context, d dice, r request) (receipt, erro
 	fault := -1
 	if d.fault(p.w.faults.request) {
 		fault = d.IntN(10)
+	}
+	if wild && fault < 2 {
+		fault = -1 // a request that the network copied did leave, so no tool could say that it had not
 	}
 	if from := p.w.faults.outage; from > 0 && p.w.now() > from && p.w.now() < from+keyWindow+timeout {
 		fault = 3

@@ -129,6 +129,9 @@ func doubled(r *machine.Record) string {
 // process cannot open is still a success, and is reported as one without output.
 func Of(keys secret.Keys, r *machine.Record, act machine.Action, replayed bool, now time.Time) *Result {
 	res := &Result{Reply: Reply{Status: Status(act.Status), IntentID: r.ID, Replayed: replayed}}
+	if res.Status != AlreadyDone { // which can be said of a round that the record has left behind
+		res.Key, res.Place = r.IdempotencyKey, r.Place
+	}
 	if res.Status == Succeeded {
 		var err error
 		if res.Output, err = keys.Open(r.ID, r.Output, r.SealedOutput); err != nil && !r.Terms.NoOutput {

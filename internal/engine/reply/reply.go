@@ -8,6 +8,7 @@ package reply
 import (
 	"encoding/json"
 	"errors"
+	"time"
 
 	"example.com/execlayer/internal/machine"
 )
@@ -72,6 +73,9 @@ type Result struct {
 	Summary string
 	// Blocked means Held by a twin that may have had its effect: see [machine.Record.Blocks].
 	Blocked bool
+	// Key and Place are those of the round that it reports, if that was read from the record.
+	Key   string
+	Place time.Time
 }
 
 // Error carries a Result out of a function that returns an error. The root
