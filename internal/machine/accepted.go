@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -33,8 +32,7 @@ func (t *transition) takeAcceptance(from *Record, remoteID string, fromAttempt b
 			t.raiseAlarm(ledger.FlagContradicted)
 		}
 		if own && !w.Accepted {
-			t.RemoteID = cmp.Or(t.RemoteID, remoteID)
-			t.followAccepted(remoteID)
+			t.followAccepted(remoteID) // so that the job's later webhooks find it
 		}
 	case t.refusedSince(from):
 		// The job has already failed. Reviving it would displace a later round, which may be paying.

@@ -20,6 +20,9 @@ type job struct {
 	bounces time.Duration // when its effect is taken back; zero: never
 
 	bounceKnown time.Duration // when the layer acknowledged that
+	// Its failure was reported before the layer knew of the job. That looks just like a
+	// person's mistaken word, so late news of the job rightly calls someone.
+	failedUnknown bool
 }
 
 func (r request) bouncedBy(at time.Duration) bool {
@@ -67,6 +70,18 @@ func (s *service) jobStatus(key string) error {
 	default:
 		return retry.Accepted(j.id)
 	}
+}
+
+// failedUnknown reports whether that is true of any job of an intent.
+func (s *service) failedUnknown(intent string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, j := range s.jobs {
+		if j.intent == intent && j.failedUnknown {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *service) jobUnder(key string) *job {
@@ -130,6 +145,7 @@ func (w *world) webhook(label string, j *job, state ledger.State) bool {
 			w.violate("the service's word on accepted job %s was refused: %v", j.key, err)
 		}
 		w.mu.Lock()
+		j.failedUnknown = j.failedUnknown || state == ledger.Failed && r.KeyRound == 0 && (r.State == ledger.Unknown || r.State == ledger.Due)
 		if err == nil && state == ledger.Undone && j.bounceKnown == 0 {
 			j.bounceKnown = w.now()
 		}

@@ -67,7 +67,7 @@ func (w *world) checkRecord(r ledger.Record) {
 		if r.State == ledger.Due {
 			w.violate("transaction %s is stuck, %s", r.ID, r.State)
 		}
-	case (r.Flag == ledger.FlagContradicted || r.Flag == ledger.FlagDoubled) && !k.idempotent && len(strays) == 0:
+	case (r.Flag == ledger.FlagContradicted && !w.service.failedUnknown(r.ID) || r.Flag == ledger.FlagDoubled) && !k.idempotent && len(strays) == 0:
 		w.violate("%s is flagged %s, though the service kept to its declarations", r.ID, r.Flag)
 	case !r.State.Settled() && r.Flag == "" && !patient:
 		w.violate("%s is %s, and neither settled nor flagged", r.ID, r.State)

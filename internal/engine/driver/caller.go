@@ -40,6 +40,10 @@ func (v *Drive) Commit(updates ...records.Update) error {
 func (v *Drive) Join(stored machine.Record) *reply.Result {
 	now := v.driver.Process.Now
 	v.rec, v.session.Caller.Round = stored, stored.Round
+	if stored.State == ledger.Undone {
+		// If a new round overtakes this caller, it must not be told that its own was done.
+		v.session.Caller.Round = 0
+	}
 	v.inDoubt.Store(stored.Status(now()) == machine.Unknown)
 	v.trouble = v.step(machine.Repeat{})
 	for v.trouble == nil && v.act.Do != machine.Rest {

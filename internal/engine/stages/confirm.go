@@ -131,10 +131,10 @@ func (c *Call) offer(res *reply.Result, round *machine.Record) {
 	if round != nil {
 		told := *round
 		told.State = ledger.Succeeded // whatever doubt it was in when it was read is over
-	if res.Key != "" {
-		// While the caller waited, that round may have failed and been asked for again.
-		told.IdempotencyKey, told.Place = res.Key, res.Place
-	}
+		if res.Key != "" {
+			// While the caller waited, that round may have failed and been asked for again.
+			told.IdempotencyKey, told.Place = res.Key, res.Place
+		}
 		cleared = c.cleared.With(&told, c.scope.Request.ID, c.run.Process.Now())
 	}
 	res.Offer(c.issue(cleared))
