@@ -74,25 +74,30 @@ func (a archive) verify(ctx context.Context, progress func()) error {
 	return err
 }
 
-// BenchmarkLongTrail reports the time and the most live memory that a trail takes to sign and to verify.
+func liveBytes() uint64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.GC() // the second empties the pools
+	runtime.ReadMemStats(&m)
+	return m.HeapAlloc
+}
+
+// BenchmarkLongTrail reports the time that a trail takes to sign and to verify,
+// and the most that either adds to the live heap between its steps.
 func BenchmarkLongTrail(b *testing.B) {
 	for _, events := range []int{100_000, 1_000_000} {
 		b.Run(fmt.Sprint(events), func(b *testing.B) {
 			a := newArchive(b, events)
 			measure := func(name string, work func(context.Context, func()) error) {
-				var peak uint64
-				var steps int
-				began := time.Now()
+				before, began := liveBytes(), time.Now()
+				peak, steps := before, 0
 				require.NoError(b, work(b.Context(), func() {
 					if steps++; steps%4 == 0 {
-						var m runtime.MemStats
-						runtime.GC()
-						runtime.ReadMemStats(&m)
-						peak = max(peak, m.HeapAlloc)
+						peak = max(peak, liveBytes())
 					}
 				}))
 				b.ReportMetric(time.Since(began).Seconds(), name+"-s")
-				b.ReportMetric(float64(peak)/1e6, name+"-MB")
+				b.ReportMetric(float64(peak-before)/1e6, name+"-MB")
 				b.ReportMetric(float64(steps), name+"-reports")
 			}
 			measure("checkpoint", a.checkpoint)

@@ -296,15 +296,17 @@ func TestCheckpointsErasuresAndCallsRunTogether(t *testing.T) {
 				reply := s.Call(as("agent"), "refund", fmt.Appendf(nil, `{"order":%d,"cents":1}`, 100*worker+i))
 				s.Call(as("agent"), "refund", fmt.Appendf(nil, `{"order":%d,"cents":2,"email":"ada@example.com"}`, 100*worker+i))
 				r, err := s.Get(as("operator"), reply.IntentID)
-				assert.NoError(t, err)
-				assert.NoError(t, s.Erase(as("operator"), r.Ref(), ""))
+				if assert.NoError(t, err) {
+					assert.NoError(t, s.Erase(as("operator"), r.Ref(), ""))
+				}
 			}
 		})
 		wg.Go(func() {
 			for range 10 {
 				_, err := other.Checkpoint(t.Context(), s.key.signing)
-				assert.NoError(t, err)
-				_, err = s.verify("")
+				if err == nil {
+					_, err = s.verify("")
+				}
 				assert.NoError(t, err)
 			}
 		})
