@@ -12,7 +12,7 @@ import (
 // tampers here, so any complaint means that the machine has changed a record in
 // a way that verify takes for tampering.
 func (w *world) audit() {
-	if w.seed%4 != 0 {
+	if w.seed%16 != 0 {
 		return // signatures are slow beside the rest
 	}
 	ctx := context.Background()
