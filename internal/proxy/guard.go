@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -28,7 +29,7 @@ func (d declaration) repeatable(l listing) bool {
 
 // remote returns what the layer cannot see of the call's client.
 func (c *call) remote(d declaration) scope.Remote {
-	r := scope.Remote{Repeatable: d.repeatable(c.listed)}
+	r := scope.Remote{Repeatable: d.repeatable(c.listed), Gist: gist}
 	if c.confirms && !r.Repeatable {
 		r.MayHaveLeft = c.mayHaveLeft
 	}
@@ -40,6 +41,14 @@ func (c *call) remote(d declaration) scope.Remote {
 		return stranger
 	}
 	return r
+}
+
+// gist returns a stored result's text or, if it has none, all of it.
+func gist(output []byte) string {
+	if !json.Valid(output) {
+		return string(output)
+	}
+	return cmp.Or(errorText(stored(nil, output)), string(output))
 }
 
 // mayHaveLeft reports whether the client has had no answer for so long that it may have timed out.

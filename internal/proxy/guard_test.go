@@ -35,7 +35,7 @@ func TestGuardHoldsTheRetryOfAClientThatTimedOutInSilence(t *testing.T) {
 	c.do("edit", a, says("first"))
 	held := c.try("edit", a)
 	require.Equal(t, "succeeded", replyOf(held).Get("earlier").Text())
-	require.Contains(t, textOf(held), "first")
+	require.Contains(t, textOf(held), "and gave first.")
 	r.requireEffects(a)
 
 	again := confirming(t, a, held)

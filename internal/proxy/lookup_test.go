@@ -115,7 +115,7 @@ func (d *tracker) column(name string) (values []string) {
 func (d *tracker) stored(intent string) ledger.Record {
 	ctx, l := d.operator()
 	record, err := l.Get(ctx, intent)
-	require.NoError(d.rig.t, err)
+	require.NoError(d.t, err)
 	return record
 }
 

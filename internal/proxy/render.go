@@ -88,7 +88,7 @@ func (c *call) status(reply execlayer.Reply) *rpc.Message {
 		reply.Message += settle
 	case reply.Status == execlayer.Held && c.confirms:
 		// The message quotes only the start of a result.
-		if len(reply.Output) > quoted {
+		if len(gist(reply.Output)) > quoted {
 			earlier = stored(nil, rpc.Value(reply.Output)).Result.Get("content").Items()
 			reply.Message += " The earlier call's reply follows."
 		}

@@ -65,8 +65,8 @@ func (c *call) replay(reply execlayer.Reply) *rpc.Message {
 	}
 	// Without these words, a model would take the result for a fresh effect.
 	note := "This is the result of the same call, made earlier. It was not done again."
-	if sent := latest(record, ledger.EventSent).Time; !sent.IsZero() {
-		note = fmt.Sprintf("This is the result of the same call made at %s. It was not done again.", sent.Format(time.RFC3339))
+	if made := latest(record, ledger.EventRequested).Time; !made.IsZero() {
+		note = fmt.Sprintf("This is the result of the same call made at %s. It was not done again.", made.Format(time.RFC3339))
 	}
 	if m.Error != nil {
 		return m.With(rpc.Encode(errorText(m)+" ("+note+")"), "error", "message")

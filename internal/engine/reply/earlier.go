@@ -64,7 +64,8 @@ func quote(doc json.RawMessage) string { return machine.Clip(string(doc), maxQuo
 type Holder struct {
 	*machine.Record
 	Twin     bool
-	Readable bool // the policy lets the caller see its arguments and output
+	Readable bool                       // the policy lets the caller see its arguments and output
+	Gist     func(output []byte) string // if set, picks what is quoted of its output
 }
 
 // tell says what became of the holder. Its quotes are of the stored, masked forms.
@@ -74,7 +75,11 @@ func (h Holder) tell(now time.Time) string {
 		with = " with " + quote(h.Args)
 	}
 	if h.Readable && h.Output != nil && !h.Terms.NoOutput {
-		gave = ", and gave " + quote(h.Output)
+		output := h.Output
+		if h.Gist != nil {
+			output = []byte(h.Gist(output))
+		}
+		gave = ", and gave " + quote(output)
 	}
 	switch {
 	case h.State == ledger.Succeeded:

@@ -78,6 +78,8 @@ type Remote struct {
 	// Hides reports whether an intent may be another person's, although it has the
 	// same actor. Replies then quote it only to a call with the same arguments.
 	Hides func(intent, conversation string) bool
+	// Gist returns what a message should quote of a masked output, which may be mostly envelope.
+	Gist func(output []byte) string
 	// Repeatable says that a repeat of a success does no harm, so ConfirmRepeats
 	// holds the call only for an intent that is still open.
 	Repeatable bool

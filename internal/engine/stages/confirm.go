@@ -89,6 +89,7 @@ func (c *Call) question(holders []reply.Holder) Verdict {
 	now, cleared := c.run.Process.Now(), c.cleared
 	for i := range holders {
 		h := &holders[i]
+		h.Gist = c.scope.Remote.Gist
 		h.Readable, cleared = c.mayRead(h.Record), cleared.With(h.Record, c.scope.Request.ID, now)
 	}
 	var receipt string
