@@ -33,7 +33,7 @@ var lostReply = regexp.MustCompile(`(?im)` + strings.Join([]string{
 	`\bpayload is not completed\b`,
 
 	// A 5xx, where the number is plainly a status.
-	`\b(status|http|response|error)[ _]?(code|status|error)?(/[\d.]+)?["']?[ :=(]+["']?5\d\d\b`, `\b(failed|responded|replied|answered) with 5\d\d\b`, `\b(returned|failed) \(?5\d\d(\)|:|\s*$)`,
+	`\b(status|http|response|error)[ _]?(code|status|error)?(/[\d.]+)?["']?[ :=(]+["']?5\d\d\b`, `\b(failed|responded|replied|answered) with 5\d\d\b`, `\b(returned|failed):? \(?5\d\d(\)|:| for\b|\s*$)`, `https?://\S+: 5\d\d\b`,
 	`\b5\d\d server error\b`, `\binternal[ _]?server[ _]?error\b`, `\bbad gateway\b`, `\bservice (is )?(temporarily )?unavailable\b`, `\bcode = (Unavailable|Internal)\b`,
 }, "|"))
 

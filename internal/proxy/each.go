@@ -11,6 +11,7 @@ import (
 
 	"example.com/execlayer/internal/proxy/rpc"
 	"example.com/execlayer/internal/yamlrules"
+	"example.com/execlayer/ledger"
 	"example.com/execlayer/retry"
 )
 
@@ -129,6 +130,8 @@ func (s *search) restOfBatch(ctx context.Context) (rpc.Value, error) {
 	switch err := s.survey(ctx); {
 	case err != nil:
 		return nil, retry.NotApplied(fmt.Errorf("cannot tell which items are missing: %w", err))
+	case len(s.batch.landed) == 0 && s.wasPartial():
+		return nil, retry.NotApplied(errors.New("the lookup no longer shows the items that had landed"))
 	case len(s.batch.landed) == 0:
 		return s.args, nil
 	case len(s.batch.missing) == 0:
@@ -137,6 +140,12 @@ func (s *search) restOfBatch(ctx context.Context) (rpc.Value, error) {
 		return nil, s.batch.partial() // the server would take the rest for a repeat, and drop it
 	}
 	return s.args.With(rpc.Encode(s.batch.missing), s.lookup.each...), nil
+}
+
+// wasPartial reports whether an earlier lookup saw some of the batch, or may have.
+func (s *search) wasPartial() bool {
+	r, err := s.s.p.writes.Get(s.s.user.acting(context.Background()), s.round.IntentID)
+	return err != nil || latest(r, ledger.EventPartial).Kind != ""
 }
 
 // withEarlier adds to the result of a batch's rest the items that had landed before.

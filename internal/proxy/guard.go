@@ -92,3 +92,10 @@ func (s *session) offerReceipts(page *rpc.Message) *rpc.Message {
 	}
 	return page.With(rpc.Encode(tools), "result", "tools")
 }
+
+// warnUnguarded comes when serving begins, since programs read a listener's address from the first line of the log.
+func (p *Proxy) warnUnguarded() {
+	if !p.cfg.Guard {
+		p.cfg.Logger.Warn("without --guard, a retry takes effect twice if its client timed out without cancelling, or if the server reported a lost reply as an error")
+	}
+}

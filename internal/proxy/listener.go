@@ -57,6 +57,7 @@ type listener struct {
 // under way have their replies. A client sends its user's token as a bearer token or,
 // if the proxy has no users, token if that is set.
 func (p *Proxy) Serve(ctx context.Context, ln net.Listener, token string) error {
+	p.warnUnguarded()
 	l := &listener{byToken: map[[sha256.Size]byte]*user{}, sessions: &sessions{p: p, byID: map[sessionKey]*httpSession{}}}
 	for _, u := range p.users {
 		switch {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -169,9 +170,17 @@ func (s *search) read(ctx context.Context, args rpc.Value) (map[string]yamlrules
 		return nil, fmt.Errorf("%s answered with an error: %s", name, s.s.p.declared(name).words(r))
 	case needsInput(r) || taskID(r) != nil:
 		return nil, errors.New(name + " answered with a question or a task, and a lookup needs a result")
+	case r.Result == nil:
+		return nil, errors.New(name + " answered with no result")
 	}
-	return valuesOf(r.Result), nil
+	values := valuesOf(r.Result)
+	if errorText(r) == "" && (r.Result.Get("structuredContent").Given() || slices.ContainsFunc(r.Result.Get("content").Items(), isNotText)) {
+		values["text"] = yamlrules.JSON(nil, "the result has content, but no text") // searched as empty, it would prove an absence
+	}
+	return values, nil
 }
+
+func isNotText(block rpc.Value) bool { return block.Get("text") == nil }
 
 // toSend returns the arguments of the round's next attempt, or nil if they are those given.
 func (s *search) toSend(ctx context.Context, given func() rpc.Value) (args rpc.Value, err error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"example.com/execlayer/internal/proxy/rpc"
@@ -65,10 +66,21 @@ func (m *marker) add(args rpc.Value, key string) (_ rpc.Value, err error) {
 		}
 		return rpc.Encode(text + strings.Replace(m.form, markKey, key, 1))
 	})
-	if err == nil && !strings.Contains(string(marked), key) {
+	if err == nil && !m.isIn(marked, m.path) {
 		err = fmt.Errorf("its arguments have no place for %q", strings.Join(m.path, "."))
 	}
 	return marked, err
+}
+
+// isIn reports whether there is text at path in v, and in every item of a list on the way.
+func (m *marker) isIn(v rpc.Value, path []string) bool {
+	if len(path) == 0 {
+		return v.Text() != ""
+	}
+	if items := v.Items(); len(items) > 0 {
+		return !slices.ContainsFunc(items, func(item rpc.Value) bool { return !m.isIn(item, path) })
+	}
+	return m.isIn(v.Get(path[0]), path[1:])
 }
 
 // editAt returns v with the values at path edited. An absent one is given as nil.

@@ -80,9 +80,7 @@ func New(store ledger.Store, cfg Config) (*Proxy, error) {
 	if cfg.File, err = cfg.File.named(cfg.Name); err != nil {
 		return nil, err
 	}
-	if cfg.Guard = cfg.Guard || cfg.File.guard; !cfg.Guard {
-		cfg.Logger.Warn("without --guard, a retry takes effect twice if its client timed out without cancelling, or if the server reported a lost reply as an error")
-	}
+	cfg.Guard = cfg.Guard || cfg.File.guard
 	p := &Proxy{
 		cfg: cfg, users: map[string]*user{}, wrapped: map[wrapping]bool{},
 		calls: map[*call]bool{}, attempts: map[*attempt]bool{}, routes: map[*session]route{},

@@ -15,6 +15,7 @@ import (
 // returns once the writes under way have their replies. A read of in cannot be
 // interrupted, so one may outlive it, and is then ignored.
 func (p *Proxy) ServeStdio(ctx context.Context, in io.Reader, out io.Writer) error {
+	p.warnUnguarded()
 	ctx, lost := context.WithCancel(ctx)
 	defer lost()
 	var writing sync.Mutex

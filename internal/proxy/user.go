@@ -96,7 +96,7 @@ func withCredential(server upstream.Server, kind, name, value string) (upstream.
 // withhold keeps one user's result from another, who can reach its intent by
 // giving the same key. They still learn whether the operation happened.
 func (c *call) withhold(reply execlayer.Reply) execlayer.Reply {
-	if len(c.p.cfg.Users) == 0 || reply.IntentID == "" || reply.Status.Open() || c.own.Load() != nil {
+	if len(c.p.cfg.Users) == 0 || reply.IntentID == "" || reply.Status.Open() && reply.Status != execlayer.Unknown || c.own.Load() != nil {
 		return reply
 	}
 	if requester(c.record(reply.IntentID)) == c.s.user.Actor.ID {
@@ -107,6 +107,8 @@ func (c *call) withhold(reply execlayer.Reply) execlayer.Reply {
 	case reply.Status.Done():
 		theirs.Status = execlayer.AlreadyDone
 		theirs.Message = fmt.Sprintf("%s has been done, once, for another user, and its result is theirs. Do not do it again.", c.name)
+	case reply.Status == execlayer.Unknown: // its reason may list the items of their batch
+		theirs.Message = fmt.Sprintf("Another user's call of %s for the same operation may have gone through. Do not say that it failed or try another way.", c.name)
 	case reply.Status == execlayer.Conflict:
 		theirs.Message = fmt.Sprintf("Another user has called %s for the same operation, with different arguments. This call sent nothing.", c.name)
 	default:
