@@ -30,8 +30,12 @@ import (
 // An error from Run means that the effect may have happened, unless it carries
 // a mark from package retry.
 type Tool[In, Out any] struct {
-	// Name is part of every identity: a renamed tool is a new tool.
+	// Name is part of every identity: without FormerNames, a renamed tool is a new tool.
 	Name, Description string
+	// FormerNames lists what the tool used to be called, oldest first. Its records keep
+	// the oldest name, so repeats are recognized and open intents are finished, also after
+	// a rollback. A pause under any of the names applies. The policy is told only Name.
+	FormerNames []string
 	// Version is stored with each intent as evidence.
 	Version string
 
@@ -76,8 +80,8 @@ type Tool[In, Out any] struct {
 	// execlayer_separate_from, and a typed caller with [WithReceipt]. It does not
 	// apply to nested calls or to a transaction's steps. Zero means off.
 	ConfirmRepeats time.Duration
-	// IdentityVersion is raised to acknowledge a change of KeyFields,
-	// IgnoreFields, PerRequest or Namespace, which gives old calls new identities.
+	// IdentityVersion is raised to acknowledge a change that gives old calls new identities:
+	// of KeyFields or their JSON types, IgnoreFields, PerRequest, Namespace or the oldest name.
 	IdentityVersion int
 
 	// SecretFields and SecretOutput name the fields of In and of Out that are

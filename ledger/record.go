@@ -64,6 +64,9 @@ const (
 	// FlagDoubled means that a lookup found more than one effect of one round.
 	// Record.RemoteIDs lists them.
 	FlagDoubled Flag = "doubled"
+	// FlagStaleArgs means that a deploy changed the tool, and the stored arguments
+	// no longer fit it. Nothing is sent or looked up with them; Reason says why.
+	FlagStaleArgs Flag = "stale_args"
 	// FlagLeftOpen means that a transaction was neither committed nor aborted in time.
 	FlagLeftOpen Flag = "left_open"
 	// FlagNotUndone means that an aborted transaction left an effect behind.

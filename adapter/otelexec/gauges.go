@@ -23,7 +23,7 @@ const readTimeout = 5 * time.Second
 // flags are those that are reported even at zero.
 var flags = []ledger.Flag{
 	ledger.FlagUnknown, ledger.FlagOverdue, ledger.FlagClock, ledger.FlagContradicted,
-	ledger.FlagDoubled, ledger.FlagLeftOpen, ledger.FlagNotUndone,
+	ledger.FlagDoubled, ledger.FlagLeftOpen, ledger.FlagNotUndone, ledger.FlagStaleArgs,
 }
 
 // gauges are read from the ledger, so they cover every process and tenant.

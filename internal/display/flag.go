@@ -37,9 +37,23 @@ func adviseFlag(r ledger.Record, related []ledger.Record) (why string, next []st
 			append(settleFirst(related), "Have the application run it again, or decide it: commit to keep the steps, abort to undo them.")
 	case ledger.FlagNotUndone:
 		return adviseNotUndone(r, related)
+	case ledger.FlagStaleArgs:
+		return adviseStaleArgs(r)
 	default:
 		return "It is flagged for a reason that this release does not know.", []string{"Read it with the application's release of execlayer."}
 	}
+}
+
+func adviseStaleArgs(r ledger.Record) (why string, next []string) {
+	const changed = "A deploy changed its tool, so nothing is sent or looked up with these arguments."
+	next = []string{"Run a release of the application whose tool still takes them, and it goes on."}
+	switch {
+	case r.State != ledger.Due:
+		return changed + " It may have happened." + because(r), append(next, "Or settle it by hand. "+searchService(r), recordFinding)
+	case r.Undoes != "":
+		return changed + " Its step's effect is still there." + because(r), append(next, "Or reverse the step by hand, and record that on its transaction.")
+	}
+	return changed + " It has had no effect." + because(r), append(next, "Or reject it, and have it asked for again.")
 }
 
 func adviseDoubled(r ledger.Record) (why string, next []string) {

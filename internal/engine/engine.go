@@ -114,8 +114,8 @@ func (e *Engine) Register(t *tool.Tool) error {
 		return process.ErrClosed
 	}
 	defer e.process.Leave()
-	if e.Tools.Get(t.Name) != nil {
-		return tool.ErrWrapped // before a second declaration can be pinned
+	if err := e.Tools.Taken(t); err != nil {
+		return err // before a second declaration can be pinned
 	}
 	if !t.Info.ReadOnly {
 		ctx, cancel := context.WithTimeout(context.Background(), process.Timeout)

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"strings"
 	"time"
 
 	"example.com/execlayer/ledger"
@@ -93,6 +94,13 @@ func (t *transition) raiseAlarm(f ledger.Flag) {
 // updateFlag works out whether the record needs a person. An alarm comes first.
 // Other flags describe the present, and go away when their cause does.
 func (t *transition) updateFlag() {
+	// Stale arguments are kept as an alarm only so that an older program, which does
+	// not know the flag, leaves it up. It goes by itself once the work has moved on.
+	if stale := t.inProgress() && strings.HasPrefix(t.Reason, ReasonStaleArgs); stale && t.Alarm == "" && t.postponed {
+		t.Alarm = ledger.FlagStaleArgs
+	} else if !stale && t.Alarm == ledger.FlagStaleArgs {
+		t.Alarm = ""
+	}
 	f, since := t.Alarm, time.Time{}
 	switch {
 	case f != "", !t.inProgress():

@@ -209,7 +209,7 @@ type Terms struct {
 	SecretArgs   []string `wire:"13"`
 	SecretOutput []string `wire:"14"`
 	NoOutput     bool     `wire:"15"` // the output type is struct{}
-	LagWithdrawn bool     `wire:"16"` // one deploy declared LookupLag and another did not: it is waited out, and proves nothing
+	LagWithdrawn bool     `wire:"16"` // one deploy declared LookupLag, or the lookup, and another did not: it is waited out, and proves nothing
 	// How long after a round ends its lookup is asked for the last time. Zero: never.
 	Recheck time.Duration `wire:"17"`
 }
@@ -218,15 +218,16 @@ type Terms struct {
 //
 // Say a refund was sent without a key, and a later deploy declares that the tool's
 // service drops repeats. That is no help to the request already sent, and a resend
-// on the strength of it would pay twice.
-func (t Terms) tighten(today Terms) Terms {
+// on the strength of it would pay twice. Likewise a lookup that a deploy adds
+// may search for a tag which a request that was already sent does not carry.
+func (t Terms) tighten(today Terms, sent bool) Terms {
 	today.Dedupes = min(t.Dedupes, today.Dedupes)
 	today.Idempotent = t.Idempotent && today.Idempotent
 	today.Irreversible = t.Irreversible || today.Irreversible
 	today.Timeout = max(t.Timeout, today.Timeout)
 	today.Expiry = min(t.Expiry, today.Expiry)
 	today.Notify = t.Notify || today.Notify
-	today.LagWithdrawn = t.LagWithdrawn || (t.LookupLag == 0) != (today.LookupLag == 0)
+	today.LagWithdrawn = t.LagWithdrawn || (t.LookupLag == 0) != (today.LookupLag == 0) || sent && today.Lookup && !t.Lookup
 	today.LookupLag = max(t.LookupLag, today.LookupLag)
 	return today
 }

@@ -97,7 +97,7 @@ func Step(r Record, e Event, s Session, now time.Time) (Record, Action, error) {
 	t.Change = Change{}
 	if s.Terms != nil && t.Exists() && !t.Done() {
 		// This alone is not worth a write. It is stored with the next change.
-		t.Terms = t.Terms.tighten(*s.Terms)
+		t.Terms = t.Terms.tighten(*s.Terms, t.Attempts > 0)
 	}
 	t.age()
 	if e != nil {

@@ -37,14 +37,15 @@ const (
 	witnessPrefix  = "Lw" // a batch's key: what is needed to check its events one by one
 )
 
-// Keys that an older program does not keep. See hints.go, receipts.go and backfill.go.
+// Keys that an older program does not keep. See declared.go, hints.go, receipts.go and backfill.go.
 const (
-	hintPrefix    = "g" // scope, and perhaps an id: what a call must know of its twins
-	remotePrefix  = "m" // a hash of a remote id, id: a record that a webhook may ask for
-	withinPrefix  = "n" // id: the tool that a round is nested in
-	receiptPrefix = "q" // a hash of actor, tool and receipt: what it clears
-	secretKey     = "s" // from which receipts are made
-	backfillKey   = "b" // how far the hints of older records have been written
+	declaredPrefix = "d" // name: how a tool has been declared, beyond its identity settings
+	hintPrefix     = "g" // scope, and perhaps an id: what a call must know of its twins
+	remotePrefix   = "m" // a hash of a remote id, id: a record that a webhook may ask for
+	withinPrefix   = "n" // id: the tool that a round is nested in
+	receiptPrefix  = "q" // a hash of actor, tool and receipt: what it clears
+	secretKey      = "s" // from which receipts are made
+	backfillKey    = "b" // how far the hints of older records have been written
 )
 
 func remoteKey(remoteID string) string {

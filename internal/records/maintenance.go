@@ -131,6 +131,8 @@ func readable(e ledger.Entry) error {
 		return decode("a limit's counter", e.Value, new(machine.Ahead))
 	case toolPrefix:
 		return decode("a tool's settings", e.Value, new(Identity))
+	case declaredPrefix:
+		return decode("a tool's declarations", e.Value, new(Declared))
 	case trailPrefix:
 		return decode("the audit trail", e.Value, new(eventBatch))
 	}

@@ -163,7 +163,7 @@ func Covers(p ledger.Pause, tool, tenant string) bool {
 	return (p.Tool == "" || p.Tool == tool) && (p.Tenant == "" || p.Tenant == tenant)
 }
 
-// Paused reports whether any of pauses stops a tenant's writes of t, or of its undo.
+// Paused reports whether any of pauses stops a tenant's writes of t, or of its undo, under any name that it has had.
 func Paused(pauses []ledger.Pause, t *tool.Tool, tenant string) bool {
-	return slices.ContainsFunc(pauses, func(p ledger.Pause) bool { return Covers(p, t.Info.Name, tenant) })
+	return slices.ContainsFunc(pauses, func(p ledger.Pause) bool { return (p.Tool == "" || t.HadName(p.Tool)) && Covers(p, p.Tool, tenant) })
 }

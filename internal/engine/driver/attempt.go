@@ -15,9 +15,9 @@ import (
 
 // within returns the context of a tool's function for r. Wrapped calls made in
 // it take r's key as their request, so they replay when r is sent again.
-func within(ctx context.Context, r *machine.Record, n scope.Nest) context.Context {
+func (v *Drive) within(ctx context.Context, r *machine.Record, n scope.Nest) context.Context {
 	s := scope.Of(ctx)
-	s.Outer, s.Nest, s.Within = r.IdempotencyKey, n, r.Tool
+	s.Outer, s.Nest, s.Within = r.IdempotencyKey, n, v.tool.Title()
 	return scope.WithAttempt(s.Into(ctx), scope.Attempt{
 		IntentID: r.ID, IdempotencyKey: r.IdempotencyKey, Number: r.Attempts, FirstSent: r.FirstSent, RemoteID: r.RemoteID,
 	})
@@ -39,7 +39,7 @@ func (v *Drive) run() error {
 		return v.record(notSent(&claimed, "storing its claim took longer than the Lease or the Timeout allows"))
 	}
 	nested := &nest{journal: d.Journal, claimed: &claimed}
-	ctx, abandon := context.WithCancel(within(v.authorized, &claimed, nested))
+	ctx, abandon := context.WithCancel(v.within(v.authorized, &claimed, nested))
 	lease := keepLease(d.Process, d.Journal, &claimed, abandon)
 	running := tool.Invoke(ctx, d.Process, claimed.Deadline, v.tool.Run, in)
 	ended := func(r tool.Returned) machine.Returned {

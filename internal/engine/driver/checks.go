@@ -93,9 +93,6 @@ func (v *Drive) authorize(ctx context.Context, in secret.Input, claim *machine.C
 		}
 		claim.Checked, in.Args = &edit, plain
 	}
-	if v.tool.Decodes(in.Args) != nil {
-		return &authority.Denial{Reason: "its stored arguments no longer fit the tool"}
-	}
 	if claim.Decision, no = a.DecideStored(ctx, v.tool, &v.rec, in.Args, policy.RequireApproval); no != nil {
 		return no
 	}
@@ -126,7 +123,31 @@ func (v *Drive) prepare(r *machine.Record) (context.Context, secret.Input, machi
 			"error", secret.In(in.Args, v.tool.Terms.SecretArgs).Text(err))
 		return nil, in, machine.Postponed{Reason: "the application cannot resume it yet"}
 	}
+	if why := v.whyStale(r, in); why != "" {
+		// It is put off and not failed: another replica, or a rollback, may still have the old declaration.
+		return nil, in, machine.Postponed{Reason: machine.ReasonStaleArgs + why}
+	}
 	return ctx, in, v.takeTicket()
+}
+
+// whyStale says why today's declaration of the tool would not get r's arguments as
+// they were authorized, or returns "". A lookup is spared them too: one that searched
+// for order 0 would find nothing, and that would be taken for proof.
+func (v *Drive) whyStale(r *machine.Record, in secret.Input) string {
+	if r.Submission != nil && r.Submission.Unchecked {
+		return "" // no declaration has seen this edit yet, and authorize checks it
+	}
+	err := v.tool.Spec.CheckStored(in.Args, func() [32]byte {
+		if r.Undoes == "" {
+			return r.Digest
+		}
+		step, _ := v.driver.Journal.Reload(v.ctx, r.Undoes) // if it cannot be read, nothing matches, and the undo waits
+		return step.Digest
+	})
+	if err == nil {
+		return ""
+	}
+	return in.Secrets(&v.tool.Terms).Text(err)
 }
 
 // context returns a context that never ends, with the stored actor and request.

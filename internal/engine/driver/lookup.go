@@ -60,5 +60,5 @@ func (v *Drive) recheck() error {
 func (v *Drive) lookUp(ctx context.Context, r *machine.Record, in secret.Input) (began time.Time, _ tool.Returned) {
 	p := v.driver.Process
 	began = p.Now()
-	return began, tool.Invoke(within(ctx, r, nil), p, began.Add(v.tool.Terms.Timeout), v.tool.Lookup, in).Wait()
+	return began, tool.Invoke(v.within(ctx, r, nil), p, began.Add(v.tool.Terms.Timeout), v.tool.Lookup, in).Wait()
 }

@@ -167,6 +167,13 @@ func Departure(tool, id string, status Status, cause error) *Result {
 	return &Result{Cause: cause, Reply: Reply{Status: status, IntentID: id, Message: describe(&r, status, false)}}
 }
 
+// Renamed explains the name in a message about a record of a tool that has been renamed.
+func (res *Result) Renamed(first, today string) {
+	if res.IntentID != "" && strings.Contains(res.Message, first) {
+		res.Message = fmt.Sprintf("(%s is the former name of %s.) %s", first, today, res.Message)
+	}
+}
+
 // Success answers with an output that did not come from the record.
 func Success(r *machine.Record, output json.RawMessage, replayed, news bool) *Result {
 	return &Result{Reply: Reply{Status: Succeeded, IntentID: r.ID, Output: output, Replayed: replayed, Message: describe(r, Succeeded, stale(r, replayed, news))}}

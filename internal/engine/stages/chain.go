@@ -116,7 +116,10 @@ func (r *Runner) Serve(ctx context.Context, name string, args json.RawMessage) r
 	var res *reply.Result
 	if r.Process.Enter(s.Process == r.Process) {
 		defer r.Process.Leave()
-		res = c.serve()
+		if res = c.serve(); c.tool != nil && c.tool.Name != c.name {
+			res.Renamed(c.tool.Name, c.name)
+			c.name = c.tool.Name // in the trail, as in its records
+		}
 		r.Journal.Emit(c.event(res))
 	} else {
 		res = reply.ShuttingDown(c.name, process.ErrClosed)

@@ -55,16 +55,16 @@ func Hold(c *Call) Verdict {
 // business key none can, unless the application has named intents of the tool
 // itself. That saves most tools the search.
 func (c *Call) mayHaveTwins() bool {
-	return c.proposal.Holds || slices.Contains(c.controls.Holding, c.name)
+	return c.proposal.Holds || slices.Contains(c.controls.Holding, c.tool.Name)
 }
 
 // noteHolding stores that a tool with key fields now has an intent which could hold a call.
 func (c *Call) noteHolding() error {
-	if !c.tool.Keyed() || !c.proposal.Holds || slices.Contains(c.controls.Holding, c.name) {
+	if !c.tool.Keyed() || !c.proposal.Holds || slices.Contains(c.controls.Holding, c.tool.Name) {
 		return nil
 	}
 	return c.run.Journal.DB.EditControls(c.ctx, func(all *records.Controls) error {
-		all.Holding = slices.Compact(slices.Sorted(slices.Values(append(all.Holding, c.name))))
+		all.Holding = slices.Compact(slices.Sorted(slices.Values(append(all.Holding, c.tool.Name))))
 		return nil
 	})
 }

@@ -19,6 +19,7 @@ import (
 // converts one to the other, so the compiler keeps the two lists the same.
 type Declaration[In, Out any] struct {
 	Name, Description string
+	FormerNames       []string
 	Version           string
 
 	Run        func(context.Context, In) (Out, error)
@@ -74,6 +75,11 @@ func (t Declaration[In, Out]) withDefaults() Declaration[In, Out] {
 	return t
 }
 
+const maxFormerNames = 16
+
+// names returns all that t has been called, oldest first.
+func (t Declaration[In, Out]) names() []string { return append(slices.Clone(t.FormerNames), t.Name) }
+
 func (t Declaration[In, Out]) looksUp() bool { return t.Lookup != nil || t.LookupAll != nil }
 
 // check reports every contradiction in a declaration, each with its remedy.
@@ -86,8 +92,14 @@ func (t Declaration[In, Out]) check(hasKeys bool) error {
 	}
 	odd := func(r rune) bool { return !unicode.IsGraphic(r) || r == utf8.RuneError }
 	refuse(t.Name == "", "it has no Name; give it one, and keep it")
-	refuse(len(t.Name) > MaxName || strings.HasPrefix(t.Name, "@") || strings.ContainsFunc(t.Name, odd),
-		fmt.Sprintf("its Name must be at most %d bytes of printable text, not beginning with @", MaxName))
+	unfit := func(name string) bool {
+		return len(name) > MaxName || strings.HasPrefix(name, "@") || strings.ContainsFunc(name, odd)
+	}
+	rule := fmt.Sprintf("at most %d bytes of printable text, not beginning with @", MaxName)
+	refuse(unfit(t.Name), "its Name must be "+rule)
+	refuse(slices.ContainsFunc(t.FormerNames, unfit) || slices.Contains(t.FormerNames, ""), "each of its FormerNames must be a name: "+rule)
+	refuse(len(set(t.names())) <= len(t.FormerNames) || len(t.FormerNames) > maxFormerNames,
+		fmt.Sprintf("FormerNames must list at most %d names, each once, and not the present Name", maxFormerNames))
 	refuse((t.Run == nil) == (t.RunWithKey == nil), "set exactly one of Run and RunWithKey")
 	refuse(slices.Min([]time.Duration{t.RepeatAfter, t.ConfirmRepeats, t.Recheck, t.ServiceDedupes, t.LookupLag, t.Timeout, t.Expiry, t.Retention, t.Retry.Initial, t.Retry.Max}) < 0,
 		"a duration is negative; zero means the default")

@@ -29,8 +29,9 @@ func New[In, Out any](t Declaration[In, Out], s Settings) (*Tool, error) {
 	if err := params.CheckFields[Out](t.SecretOutput); err != nil {
 		return nil, fmt.Errorf("SecretOutput: %w", err)
 	}
+	names := t.names()
 	w := &Tool{
-		Name: t.Name, Spec: spec, RepeatAfter: t.RepeatAfter, version: t.Version, versions: s.Versions,
+		Name: names[0], Names: names, Spec: spec, RepeatAfter: t.RepeatAfter, version: t.Version, versions: s.Versions,
 		WorkerConcurrency: t.WorkerConcurrency, ConfirmRepeats: t.ConfirmRepeats,
 		Info: Info{
 			Name: t.Name, Description: t.Description, Effects: slices.Clone(t.Effects),
@@ -43,14 +44,13 @@ func New[In, Out any](t Declaration[In, Out], s Settings) (*Tool, error) {
 		Terms:     t.terms(s),
 		Authorize: checker(t.Authorize), Validate: checker(t.Validate),
 		Run: t.run, Lookup: t.lookup, ReadOutput: t.readOutput,
-		Decodes: func(args json.RawMessage) error {
-			_, err := params.Decode[In](args)
-			return err
-		},
 	}
 	if t.Undo != nil {
 		undo := *w
-		undo.Name, undo.Run, undo.Validate = machine.UndoPrefix+t.Name, t.undo, nil
+		undo.Name, undo.Names, undo.Run, undo.Validate = machine.UndoPrefix+w.Name, nil, t.undo, nil
+		for _, name := range names {
+			undo.Names = append(undo.Names, machine.UndoPrefix+name)
+		}
 		undo.ReadOutput = Declaration[In, struct{}]{}.readOutput
 		// What the service guarantees of a refund says nothing of its reversal. An
 		// undo never expires either, since that would leave its step standing.

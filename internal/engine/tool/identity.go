@@ -43,24 +43,6 @@ func (t *Tool) IntentID(s *scope.Scope, args *params.Args) (string, error) {
 	return machine.IntentID(t.Identity.Namespace, s.Actor.Tenant, t.Name, parts...), nil
 }
 
-// PinIdentity stores the tool's identity settings, and refuses a change that was
-// not acknowledged: it would give calls already made new identities, and a
-// repeat of one would be a second effect.
-func (t *Tool) PinIdentity(ctx context.Context, db *records.DB) error {
-	want := t.Identity
-	return db.EditIdentity(ctx, t.Name, func(stored *records.Identity) (records.Identity, error) {
-		switch {
-		case stored == nil, want.Version > stored.Version:
-			return want, nil
-		case describeIdentity(want) == describeIdentity(*stored):
-			return *stored, nil
-		}
-		return want, fmt.Errorf("the ledger knows it with %s, but it now has %s. A repeat of an earlier call would not be recognized. "+
-			"Restore the old settings, or settle its open intents and set IdentityVersion to %d to accept that",
-			describeIdentity(*stored), describeIdentity(want), stored.Version+1)
-	})
-}
-
 // IndexTwins lists, for their twins to find, the intents that an older program
 // left open or rejected. With a business key there are none, unless the
 // application has also named intents itself.
@@ -71,8 +53,4 @@ func (t *Tool) IndexTwins(ctx context.Context, db *records.DB) error {
 		}
 	}
 	return db.Backfill(t.Name)
-}
-
-func describeIdentity(id records.Identity) string {
-	return fmt.Sprintf("Namespace %q, KeyFields %q, IgnoreFields %q and PerRequest %t", id.Namespace, id.Key, id.Ignore, id.PerRequest)
 }

@@ -3,14 +3,16 @@ package tool
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
 
+	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/internal/params"
 )
 
-// Registry holds a layer's tools, and their undos, by the name of their records.
+// Registry holds a layer's tools, and their undos, by every name that they have had.
 // The zero value is empty, and it is safe for concurrent use.
 type Registry struct {
 	mu     sync.RWMutex
@@ -25,7 +27,7 @@ func (b *Registry) Get(name string) *Tool {
 }
 
 // Callable is Get for a name that a caller gave. It never returns an undo,
-// which only a rollback may run.
+// which only a rollback may run, and knows no former names.
 func (b *Registry) Callable(name string) *Tool {
 	if t := b.Get(name); t != nil && t.Info.Name == name {
 		return t
@@ -63,8 +65,8 @@ func (b *Registry) Nearest(mistaken string) (nearest string) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	for name, t := range b.byName {
-		if d := distance(want, plain(name)); name == t.Info.Name && (d < best || d == best && name < nearest) {
-			nearest, best = name, d
+		if d := distance(want, plain(name)); !strings.HasPrefix(name, machine.UndoPrefix) && (d < best || d == best && t.Info.Name < nearest) {
+			nearest, best = t.Info.Name, d
 		}
 	}
 	return nearest
@@ -89,22 +91,40 @@ func distance(a, b string) int {
 	return row[len(b)]
 }
 
-// ErrWrapped means that a name is taken.
-var ErrWrapped = errors.New("this layer already has a tool of that name; wrap each tool once")
+var errWrapped = errors.New("this layer already has a tool of that name; wrap each tool once")
+
+// Taken reports whether another tool has, or had, one of t's names.
+func (b *Registry) Taken(t *Tool) error {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return b.taken(t)
+}
+
+func (b *Registry) taken(t *Tool) error {
+	for _, name := range t.Names {
+		if other := b.byName[name]; other != nil && other.Info.Name == t.Info.Name {
+			return errWrapped
+		} else if other != nil {
+			return fmt.Errorf("it shares the name %q with the tool %q, counting FormerNames; a name can belong to only one tool", name, other.Info.Name)
+		}
+	}
+	return nil
+}
 
 // Add adds t and its undo.
 func (b *Registry) Add(t *Tool) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.byName[t.Name] != nil {
-		return ErrWrapped
+	if err := b.taken(t); err != nil {
+		return err
 	}
 	if b.byName == nil {
 		b.byName = map[string]*Tool{}
 	}
-	b.byName[t.Name] = t
-	if t.Undo != nil {
-		b.byName[t.Undo.Name] = t.Undo
+	for i, name := range t.Names {
+		if b.byName[name] = t; t.Undo != nil {
+			b.byName[t.Undo.Names[i]] = t.Undo
+		}
 	}
 	return nil
 }

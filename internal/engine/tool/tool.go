@@ -26,7 +26,12 @@ const MaxName = 256
 // arguments and decode them afresh, so one that changes its input cannot change
 // what the next attempt sends.
 type Tool struct {
-	Name           string // of its records; an undo's differs from Info.Name
+	// Name is that of its records, and their IDs derive from it. A renamed tool keeps
+	// its first, so that the releases before and after share their intents. Names
+	// has all that it has had, oldest first. An undo's have a prefix; Info.Name does not.
+	Name  string
+	Names []string
+
 	Info           Info
 	Spec           *params.Spec
 	Identity       records.Identity
@@ -38,7 +43,6 @@ type Tool struct {
 	WorkerConcurrency int // zero: the worker's default
 
 	Authorize, Validate Check
-	Decodes             func(args json.RawMessage) error
 	Run, Lookup         Func // a lookup that finds nothing returns nil, nil
 	ReadOutput          func(json.RawMessage) (remoteID string, err error)
 
@@ -102,9 +106,17 @@ func (t *Tool) NewRound(id string, a policy.Actor, r scope.Request, known secret
 	}}
 }
 
+// Title is Name as the application spells it today.
+func (t *Tool) Title() string { return t.Names[len(t.Names)-1] }
+
+// HadName reports whether t, or the tool that it undoes, has or had this name.
+func (t *Tool) HadName(name string) bool {
+	return slices.Contains(t.Names, name) || slices.Contains(t.Names, machine.UndoPrefix+name)
+}
+
 // Transaction returns the stand-in tool of transactions' own records. It has no functions.
 func Transaction(s Settings) *Tool {
-	return &Tool{Name: machine.TransactionTool, Terms: Declaration[struct{}, struct{}]{}.withDefaults().terms(s), versions: s.Versions}
+	return &Tool{Name: machine.TransactionTool, Names: []string{machine.TransactionTool}, Terms: Declaration[struct{}, struct{}]{}.withDefaults().terms(s), versions: s.Versions}
 }
 
 func set(s []string) []string { return slices.Compact(slices.Sorted(slices.Values(s))) }

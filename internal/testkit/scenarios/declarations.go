@@ -22,6 +22,10 @@ func wrongDeclarationNamesItsRemedy(t *testing.T, w *world) {
 	}{
 		{"Name", func(d *refundTool) { d.Name = "" }},
 		{"Name", func(d *refundTool) { d.Name = "@transaction" }},
+		{"FormerNames", func(d *refundTool) { d.FormerNames = []string{""} }},
+		{"FormerNames", func(d *refundTool) { d.FormerNames = []string{"@transaction"} }},
+		{"FormerNames", func(d *refundTool) { d.FormerNames = []string{d.Name} }},
+		{"DedupesSuccessOnly needs ServiceDedupes", func(d *refundTool) { d.DedupesSuccessOnly = true }},
 		{"exactly one of Run", func(d *refundTool) { d.RunWithKey = nil }},
 		{"exactly one of Run", func(d *refundTool) { d.Run = w.bank.Run }},
 		{"needs RunWithKey", func(d *refundTool) { d.Run, d.RunWithKey, d.ServiceDedupes = w.bank.Run, nil, day }},

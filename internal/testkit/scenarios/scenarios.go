@@ -21,7 +21,7 @@ func Run(t *testing.T, open func(*testing.T) ledger.Store) {
 		identity, arguments, declarations, rounds, holds, twins, receipts, accepted, rechecks,
 		writeFirst, callers, doubt, resends, leases, backgroundWork, passingTime,
 		chain, nesting, closing, bounds, overlap, operators, authority,
-		operations,
+		operations, deploys,
 	} {
 		topic(t, open)
 	}
