@@ -28,7 +28,12 @@ func TestConformanceIsTheSameThroughTheProxy(t *testing.T) {
 
 	direct := conformance(t, "http://"+address+"/mcp")
 	require.Contains(t, direct, "Total: 40 passed, 0 failed")
-	for name, server := range map[string][]string{"http": {"--url", "http://" + address + "/mcp"}, "stdio": {"--", everything}} {
+	for name, server := range map[string][]string{
+		"http":                  {"--url", "http://" + address + "/mcp"},
+		"stdio":                 {"--", everything},
+		"http, with the guard":  {"--guard", "--url", "http://" + address + "/mcp"},
+		"stdio, with the guard": {"--guard", "--", everything},
+	} {
 		t.Run("to a server on "+name, func(t *testing.T) {
 			require.Equal(t, direct, conformance(t, daemon(t, proxied(t, append([]string{"--listen", "0"}, server...)...)...)))
 		})

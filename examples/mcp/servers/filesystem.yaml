@@ -1,0 +1,23 @@
+# For @modelcontextprotocol/server-filesystem. It adds nothing to your files.
+# Its reads have readOnlyHint, and move_file needs only the guard.
+server: filesystem
+guard: true
+tools:
+  write_file:
+    key: [path]
+    idempotent: true
+  create_directory:
+    key: [path]
+    idempotent: true
+
+  # An edit counts as made if its new lines are in the file and one of its old lines
+  # has gone. One that only adds lines leaves no such proof, so there is no lag: "not
+  # found" never counts, and a person decides. markdown.yaml settles those too.
+  edit_file:
+    lookup:
+      tool: read_text_file
+      args: '{"path": args.path}'
+      find: >-
+        [args.path].filter(p, args.edits.all(e,
+          e.newText.split("\n").all(line, text.contains(line.trim())) &&
+          e.oldText.split("\n").exists(line, !text.contains(line.trim()))))
