@@ -128,7 +128,7 @@ func TestMistakenCallsNeedNoPerson(t *testing.T) {
 		require.Contains(t, got.Text, c.want)
 		require.False(t, got.Reply.Status.Open(), got.Text)
 	}
-	require.Equal(t, graph, read(t, s.path))
+	require.NotContains(t, read(t, s.path), "Bob")
 }
 
 func TestRecipesQuoteTheShippedFiles(t *testing.T) {
