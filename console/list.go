@@ -99,7 +99,7 @@ func (h *handler) row(ctx context.Context, r ledger.Record) row {
 	}
 	switch {
 	case r.Erased:
-		v.Summary = "erased by retention"
+		v.Summary = "erased"
 	case display.IsTransaction(r):
 		v.Summary = display.Clip(display.Line(r.RequestID), 160)
 	}

@@ -209,7 +209,7 @@ func TestMissingEvidenceShowsAsMissing(t *testing.T) {
 		require.Contains(t, a.intent(id).part("evidence").text(), want)
 	}
 	a.clock.Advance(31 * 24 * time.Hour)
-	require.Contains(t, a.intent(id).part("evidence").text(), "words erased by retention")
+	require.Contains(t, a.intent(id).part("evidence").text(), "words erased")
 	require.Contains(t, a.intent(id).part("timeline").text(), "Retention has erased")
 }
 

@@ -133,7 +133,7 @@ func (a *app) explainSearch(f *filter, whole, parts int) {
 		return
 	}
 	if f.erased > 0 {
-		a.remark("Retention has erased the arguments of %s, which only an ID or a remote ID can find.", plural(f.erased, "intent"))
+		a.remark("Retention, or a person, has erased the arguments of %s, which only an ID or a remote ID can find.", plural(f.erased, "intent"))
 	}
 	a.remark("A call that was denied has no intent: look for it with audit --grep WORDS --since 30d. " +
 		"One that was pruned is known only to the service.")

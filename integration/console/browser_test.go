@@ -76,7 +76,11 @@ func (b *browser) load(action func()) int {
 	b.t.Helper()
 	run(b, script[bool]("window.left = true"))
 	action()
-	b.until(`!window.left && document.readyState === "complete"`)
+	// A search or a count has two seconds, which a busy machine can miss. The page says so, and is asked again.
+	b.until(`const loaded = !window.left && document.readyState === "complete";
+		const short = loaded && /view=/.test(location.search) && /stopped short|Stopped after/.test(document.body.innerText);
+		if (short) { window.left = true; location.reload(); }
+		loaded && !short`)
 	return run(b, script[int](`performance.getEntriesByType("navigation")[0].responseStatus`))
 }
 

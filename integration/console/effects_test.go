@@ -71,7 +71,7 @@ func TestSearchPutsWholeWordsFirstAndSaysWhatItCannotFind(t *testing.T) {
 		require.Equal(t, "order=48291 cents=4900", b.text("#results .summary"))
 		require.Equal(t, "order=2 cents=24900", b.text("#parts .summary"))
 		search("31337")
-		require.Contains(t, b.text("#results"), "Retention has erased the arguments of 1 ")
+		require.Contains(t, b.text("#results"), "has erased the arguments of 1 ")
 		search("50505")
 		require.Regexp(t, `(?s)Denied.*order=50505`, b.text("#refused"))
 	})

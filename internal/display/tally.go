@@ -141,7 +141,7 @@ func reached(e ledger.Event) ledger.State {
 		return ""
 	case slices.Contains([]ledger.EventKind{ledger.EventCalled, ledger.EventTold, ledger.EventNotified, ledger.EventFlagged,
 		ledger.EventFlagCleared, ledger.EventSuperseded, ledger.EventLookupFailed, ledger.EventPartial, ledger.EventDoubled,
-		ledger.EventRechecked, ledger.EventRecheckMissed}, e.Kind):
+		ledger.EventRechecked, ledger.EventRecheckMissed, ledger.EventErased}, e.Kind):
 		return ""
 	}
 	return e.State
