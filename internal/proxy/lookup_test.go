@@ -260,3 +260,29 @@ func TestAMistakeInALookupIsRefusedWithItsLine(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+func TestABatchWithAnItemThatCannotBeMarkedIsNotSent(t *testing.T) {
+	r := newRig(t, "tools: {insert: {mark: rows.note}}")
+	requireStatus(t, execlayer.Failed, r.start().try("insert", `{"rows":[{},"bare"]}`))
+	r.requireEffects()
+}
+
+func TestAReadWithNoTextProvesNoAbsence(t *testing.T) {
+	r := newRig(t, `tools: {edit: {mark: text, key: path, lookup: {tool: look, lag: 1s, find: 'text.split(" ").filter(w, w.contains(key))'}}}`)
+	c := r.start()
+	go func() {
+		for m := range c.server.inbox {
+			if m.Params.Get("name").Text() == "edit" {
+				c.server.reply(m, complains(lostText))
+			} else {
+				c.server.reply(m, `{"content":[{"type":"resource"}]}`)
+			}
+		}
+	}()
+	c.try("edit", a)
+	r.clock.Advance(time.Minute)
+	requireStatus(t, execlayer.Unknown, c.try("edit", a))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	require.Equal(t, 1, strings.Count(fmt.Sprint(r.effects), "execlayer:"))
+}
