@@ -114,8 +114,10 @@ func (c *Call) offerOwn(res *reply.Result, own *machine.Record) *reply.Result {
 	case own.SeparateFrom != "" && len(c.cleared) == 0:
 		// When this turn first ran, this call was held, and its confirmation made own.
 		// If the turn is being delivered again, the same confirmation must find own,
-		// and not make a third. So this receipt clears nothing, and the next one does.
-		c.offer(res, nil)
+		// and not make a third. So this receipt changes no identity, and the next one does.
+		elsewhere := *own
+		elsewhere.RequestID = ""
+		c.offer(res, &elsewhere)
 	default:
 		c.offer(res, own)
 	}
@@ -128,17 +130,13 @@ func (c *Call) offer(res *reply.Result, round *machine.Record) {
 	if !c.proposal.Holds || status == reply.Unknown || !status.Done() && !status.Open() || c.ctx.Err() != nil {
 		return
 	}
-	cleared := machine.Clearance{{}} // a receipt, but for no round
-	if round != nil {
-		told := *round
-		told.State = ledger.Succeeded // whatever doubt it was in when it was read is over
-		if res.Key != "" {
-			// While the caller waited, that round may have failed and been asked for again.
-			told.IdempotencyKey, told.Place = res.Key, res.Place
-		}
-		cleared = c.cleared.With(&told, c.scope.Request.ID, c.run.Process.Now())
+	told := *round
+	told.State = ledger.Succeeded // whatever doubt it was in when it was read is over
+	if res.Key != "" {
+		// While the caller waited, that round may have failed and been asked for again.
+		told.IdempotencyKey, told.Place = res.Key, res.Place
 	}
-	res.Offer(c.issue(cleared))
+	res.Offer(c.issue(c.cleared.With(&told, c.scope.Request.ID, c.run.Process.Now())))
 }
 
 // issue returns the receipt for cleared. If that cannot be stored there is none,
