@@ -25,6 +25,7 @@ type Ask struct {
 	RepeatAfter time.Duration // zero: never
 	Nested      bool          // its request is an attempt of another intent
 	Endless     bool          // its request is a stand-in that never ends, so RepeatAfter counts from a failure too
+	NeverReplay bool          // a success that ended before it arrived is done again, heard or not
 }
 
 // asksFirst reports whether a call cannot be told from its twin by its request,
@@ -70,7 +71,7 @@ func Admit(r *Record, a Ask) Verdict {
 			}
 			return Begin
 		}
-		if r.repeatable(a) {
+		if r.repeatable(a) || a.NeverReplay && a.Arrived.After(r.Settled) {
 			return Begin
 		}
 	case ledger.Failed, ledger.Rejected, ledger.Undone:

@@ -17,6 +17,7 @@ import (
 // listing is what a server's tool list says of one tool.
 type listing struct {
 	listed, readOnly, idempotent bool
+	writes                       bool                // the server says outright that it is not read-only
 	mirrored                     map[string][]string // by header, the path of the argument that it mirrors
 	schema, outputSchema         rpc.Value
 	lenient                      func() params.Lenient // compiled when first needed
@@ -85,7 +86,8 @@ func (c *catalog) forget() {
 }
 
 func hintsOf(tool rpc.Value) listing {
-	return listing{listed: true, readOnly: tool.Get("annotations", "readOnlyHint").True(), idempotent: tool.Get("annotations", "idempotentHint").True()}
+	readOnly := tool.Get("annotations", "readOnlyHint")
+	return listing{listed: true, readOnly: readOnly.True(), writes: string(readOnly) == "false", idempotent: tool.Get("annotations", "idempotentHint").True()}
 }
 
 func (c *catalog) put(tool rpc.Value, v vintage) {

@@ -20,6 +20,9 @@ func IsFile(path string) bool {
 // CheckFile reads a file, and refuses all that a proxy would refuse at start. It reaches no server.
 func CheckFile(path string) (File, error) {
 	f, err := ReadFile(path)
+	if err == nil {
+		err = f.checkEffects()
+	}
 	if err != nil {
 		return f, err
 	}

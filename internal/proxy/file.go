@@ -77,7 +77,6 @@ func ReadFile(path string) (File, error) {
 		if f.rules, err = yamlrules.Compile(f.ruleList); err != nil {
 			return File{}, err
 		}
-		f.checkEffects()
 		f.waits = slices.ContainsFunc(f.ruleList.List(), func(rule yamlfile.Node) bool {
 			return levelOf(rule) == policy.Draft || levelOf(rule) == policy.RequireApproval
 		})

@@ -30,6 +30,8 @@ func (d declaration) repeatable(l listing) bool {
 // remote returns what the layer cannot see of the call's client.
 func (c *call) remote(d declaration) scope.Remote {
 	r := scope.Remote{Repeatable: d.repeatable(c.listed), Gist: gist}
+	// A call that has waited for a person must be able to collect its result.
+	r.NeverReplay = c.p.cfg.Guard && d.Idempotent && !c.named && !c.p.cfg.File.waits && !d.Irreversible
 	if c.confirms && !r.Repeatable {
 		r.MayHaveLeft = c.mayHaveLeft
 	}

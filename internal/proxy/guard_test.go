@@ -282,3 +282,12 @@ func TestGuardQuotesNoOtherSessionOfAListenerWithoutUsers(t *testing.T) {
 	require.Contains(t, textOf(ada.call("edit", a)), "private")
 	o.requireCalls("everyone's A", "everyone's B")
 }
+
+func TestGuardSendsAnIdempotentCallWhoseSuccessWentUnheard(t *testing.T) {
+	r := newRig(t, "{guard: true, tools: {edit: {key: path, idempotent: true}}}")
+	c := r.start()
+	c.server.reply(c.abandon("edit", a), says("first"))
+	r.await(ledger.Succeeded)
+	require.Equal(t, "second", textOf(r.start().do("edit", a, says("second"))))
+	r.requireEffects(a, a)
+}

@@ -24,6 +24,9 @@ const (
 	metaFound        = "execlayer/found"     // in a stored result that a lookup gave
 )
 
+// standInPrefix begins the request and the conversation of a call whose host names none.
+const standInPrefix = "mcp:"
+
 // identify returns ctx with what tells a repeat of the call from a new one.
 //
 // MCP has nothing that survives a retry, so unless the host names a request, all
@@ -40,7 +43,7 @@ func (c *call) identify(ctx context.Context) (context.Context, error) {
 		return nil, err
 	}
 	c.s.mu.Lock()
-	standIn := fmt.Sprintf("mcp:%.200s", cmp.Or(meta.Get(rpc.MetaPrefix+"clientInfo", "name").Text(), c.s.client))
+	standIn := fmt.Sprintf("%s%.200s", standInPrefix, cmp.Or(meta.Get(rpc.MetaPrefix+"clientInfo", "name").Text(), c.s.client))
 	c.s.mu.Unlock()
 	request.Conversation = cmp.Or(request.Conversation, standIn)
 	c.conversation = request.Conversation

@@ -161,6 +161,9 @@ func (s *search) read(ctx context.Context, args rpc.Value) (map[string]yamlrules
 	ctx, cancel := context.WithTimeout(ctx, lookupWait)
 	defer cancel()
 	name := s.s.p.cfg.File.short(s.lookup.tool)
+	if l, _ := s.s.user.catalog.get(name); l.writes && !s.s.p.declared(name).ReadOnly {
+		return nil, fmt.Errorf(`the server says that %s is not read-only, so it was not called; if it is, declare "read_only" for it`, name)
+	}
 	request := ownCall(name, args, s.meta)
 	r, err := s.s.conn.Start(ctx, s.s.user.catalog.mirror(request), nil)()
 	switch {

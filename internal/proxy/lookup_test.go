@@ -286,3 +286,10 @@ func TestAReadWithNoTextProvesNoAbsence(t *testing.T) {
 	defer r.mu.Unlock()
 	require.Equal(t, 1, strings.Count(fmt.Sprint(r.effects), "execlayer:"))
 }
+
+func TestLookupNeverCallsWhatTheServerSaysIsAWrite(t *testing.T) {
+	r := newRig(t, "{guard: true, tools: {edit: {lookup: {tool: comment, find: result.items}}}}")
+	r.relist(`{"tools":[{"name":"edit"},{"name":"comment","annotations":{"readOnlyHint":false}}]}`)
+	requireStatus(t, execlayer.Unknown, r.start().do("edit", a, complains(lostText)))
+	r.requireEffects(a)
+}

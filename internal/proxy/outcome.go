@@ -77,7 +77,14 @@ func (a *attempt) doubts(d declaration, r *rpc.Message) bool {
 
 // once reports whether the attempt's operation happens once, by its key or its name.
 func (a *attempt) once(d declaration) bool {
-	return len(d.KeyFields) > 0 && !d.Idempotent || a.call != nil && a.call.named
+	switch {
+	case len(d.KeyFields) > 0 && !d.Idempotent:
+		return true
+	case a.call != nil:
+		return a.call.named
+	}
+	// The record does not say whether its host named it. Only a stand-in request shows that it did not.
+	return !d.Idempotent && !strings.HasPrefix(a.twin.scope, standInPrefix)
 }
 
 // turnedAway reports whether MCP itself says that an error's request was not

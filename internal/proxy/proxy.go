@@ -81,6 +81,11 @@ func New(store ledger.Store, cfg Config) (*Proxy, error) {
 		return nil, err
 	}
 	cfg.Guard = cfg.Guard || cfg.File.guard
+	if err := cfg.File.checkEffects(); err != nil && cfg.Guard {
+		return nil, err
+	} else if err != nil {
+		cfg.Logger.Warn(err.Error()) // it may be a rule that is shared with other servers' files
+	}
 	p := &Proxy{
 		cfg: cfg, users: map[string]*user{}, wrapped: map[wrapping]bool{},
 		calls: map[*call]bool{}, attempts: map[*attempt]bool{}, routes: map[*session]route{},

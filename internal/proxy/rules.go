@@ -99,8 +99,8 @@ func (f File) strictRules() []yamlfile.Node {
 	})
 }
 
-// checkEffects refuses a strict rule about an effect that no tool has.
-func (f File) checkEffects() {
+// checkEffects reports a strict rule about an effect that no tool has.
+func (f File) checkEffects() error {
 	var declared []string
 	for _, d := range f.tools {
 		declared = append(declared, d.Effects...)
@@ -109,10 +109,11 @@ func (f File) checkEffects() {
 		effects := fieldOf(rule, "effects")
 		for _, effect := range effects.Texts() {
 			if !slices.Contains(declared, effect) {
-				effects.Failf(`no tool has the effect %q, so this rule would never apply to it: correct it, or add it to a tool's "effects"`, effect)
+				return &DeclarationError{effects.Pos(), fmt.Errorf(`no tool has the effect %q, so this rule would never apply to it: correct it, or add it to a tool's "effects"`, effect)}
 			}
 		}
 	}
+	return nil
 }
 
 // ruledTools checks the tools that strict rules name against the server's list,

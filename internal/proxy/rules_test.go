@@ -12,6 +12,7 @@ import (
 	"example.com/execlayer"
 	"example.com/execlayer/internal/proxy"
 	"example.com/execlayer/internal/proxy/rpc"
+	"example.com/execlayer/ledger"
 )
 
 const refundList = `{"tools":[{"name":"refund","inputSchema":{"type":"object","properties":{
@@ -149,4 +150,27 @@ func TestHintLastsOnlyAsLongAsItsList(t *testing.T) {
 			r.requireEffects(a, b)
 		})
 	}
+}
+
+func TestRuleAboutAnEffectThatNoToolHasStopsOnlyAGuardedProxy(t *testing.T) {
+	r := newRig(t, "rules: [{name: r, effects: billing, level: deny}, {name: rest, level: execute}]")
+	r.start().do("edit", a, says("edited"))
+	r.requireEffects(a)
+
+	r.cfg.Guard = true
+	_, err := proxy.New(r.store, r.cfg)
+	require.ErrorContains(t, err, `:1: no tool has the effect "billing"`)
+}
+
+func TestErrorToANamedCallThatWasApprovedIsUnknown(t *testing.T) {
+	const named = `"_meta":{"execlayer/intent":"x"}`
+	r := newRig(t, "{tools: {edit: {}}, rules: [{name: r, level: require_approval}]}")
+	c := r.start()
+	requireStatus(t, execlayer.AwaitingApproval, c.try("edit", a, named))
+	ctx, operator := r.operator()
+	require.NoError(t, operator.Approve(ctx, r.await(ledger.AwaitingApproval).Ref(), ""))
+	c.server.reply(r.timed(c.server), complains("could not send the confirmation"))
+	r.await(ledger.Unknown)
+	requireStatus(t, execlayer.Unknown, c.try("edit", a, named))
+	r.requireEffects(a)
 }

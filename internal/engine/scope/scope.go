@@ -83,6 +83,9 @@ type Remote struct {
 	// Repeatable says that a repeat of a success does no harm, so ConfirmRepeats
 	// holds the call only for an intent that is still open.
 	Repeatable bool
+	// NeverReplay has an idempotent call sent again even if its earlier success went
+	// unheard. What it set may have changed since, and a replay would then be false.
+	NeverReplay bool
 }
 
 // WithRemote returns ctx with [Call.Remote] set.

@@ -73,7 +73,7 @@ func Find(c *Call) Verdict {
 // ask describes the call to the machine. An intent that the application named
 // is that one operation for ever, so RepeatAfter does not apply to it.
 func (c *Call) ask() machine.Ask {
-	ask := machine.Ask{Proposal: &c.proposal, Arrived: c.arrived, Nested: c.scope.Outer != ""}
+	ask := machine.Ask{Proposal: &c.proposal, Arrived: c.arrived, Nested: c.scope.Outer != "", NeverReplay: c.scope.Remote.NeverReplay}
 	switch {
 	case c.scope.Intent != nil:
 	case c.scope.StandIn > 0:
