@@ -85,6 +85,9 @@ func Advise(r ledger.Record, related ...ledger.Record) Advice {
 		a.Why += " " + separateFrom(r)
 	}
 	if earlier := earlierEffects(r); earlier != "" {
+		if past, ok := doubledEarlier(r); ok && r.Flag == ledger.FlagDoubled {
+			earlier += fmt.Sprintf(" Round %d happened more than once: the service has several effects of that request.", past.Round)
+		}
 		a.Why = fmt.Sprintf("%s The latest request (round %d): %s", earlier, r.Round, a.Why)
 	}
 	return a

@@ -56,20 +56,27 @@ func adviseStaleArgs(r ledger.Record) (why string, next []string) {
 	return changed + " It has had no effect." + because(r), append(next, "Or reject it, and have it asked for again.")
 }
 
+// adviseDoubled names only the effects of the round that was doubled. Another
+// round's effect was asked for, and must not be reversed with the extra ones.
 func adviseDoubled(r ledger.Record) (why string, next []string) {
-	key := r.IdempotencyKey
-	if e, ok := lastDoubled(r); ok {
-		key = cmp.Or(e.IdempotencyKey, key)
+	why = "It happened more than once: the service has several effects of one request."
+	keep, rest := "Keep one", ", and reverse the others by hand. The layer deletes nothing."
+	e, _ := lastDoubled(r)
+	of := r
+	if past, ok := doubledEarlier(r); ok {
+		of, why = past.Record, standing(r, nil)+because(r)
+		rest += " Leave the effects of other rounds alone."
 	}
-	find := "Search the service for the key " + Line(key) + ": it has more than one effect."
-	if len(r.RemoteIDs) > 0 {
-		find = "Open each of these at the service: " + RemoteIDs(r) + "."
+	find := "Search the service for the key " + Line(cmp.Or(e.IdempotencyKey, of.IdempotencyKey)) + ": it has more than one effect."
+	if slices.Contains(of.RemoteIDs, of.RemoteID) {
+		keep = "Keep " + Line(of.RemoteID) + ", which callers were given"
+	} else if e.Round != of.Round {
+		of.RemoteID = "" // History does not show that it is one of them
 	}
-	keep := "Keep one, and reverse the others by hand. The layer deletes nothing."
-	if slices.Contains(r.RemoteIDs, r.RemoteID) {
-		keep = "Keep " + Line(r.RemoteID) + ", which callers were given, and reverse the others by hand. The layer deletes nothing."
+	if len(of.RemoteIDs) > 0 {
+		find = "Open each of these at the service: " + RemoteIDs(of) + "."
 	}
-	return "It happened more than once: the service has several effects of one request.", []string{find, keep, "Clear the flag."}
+	return why, []string{find, keep + rest, "Clear the flag."}
 }
 
 func searchService(r ledger.Record) string {

@@ -49,9 +49,12 @@ func ToolName(r ledger.Record) string {
 	return Line(r.Tool)
 }
 
-// RemoteIDs returns what the service calls r's effect or, if that was doubled, each of them.
+// RemoteIDs returns what the service calls the effect of r's latest round or, if that was doubled, each of them.
 func RemoteIDs(r ledger.Record) string {
 	ids := r.RemoteIDs
+	if _, ok := doubledEarlier(r); ok {
+		ids = nil
+	}
 	if r.RemoteID != "" && !slices.Contains(ids, r.RemoteID) {
 		ids = slices.Concat([]string{r.RemoteID}, ids)
 	}

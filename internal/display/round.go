@@ -87,6 +87,18 @@ func lastDoubled(r ledger.Record) (ledger.Event, bool) {
 	return ledger.Event{}, false
 }
 
+// doubledEarlier returns the round that was last found doubled, if a later one has replaced it.
+func doubledEarlier(r ledger.Record) (Round, bool) {
+	if e, ok := lastDoubled(r); ok {
+		for _, past := range Rounds(r) {
+			if past.Earlier && past.Round == e.Round {
+				return past, true
+			}
+		}
+	}
+	return Round{}, false
+}
+
 // Latest returns the round that r describes.
 func Latest(r ledger.Record) Round {
 	rounds := Rounds(r)
