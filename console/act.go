@@ -19,13 +19,13 @@ import (
 // order is a form as it was posted.
 type order struct {
 	typed
-	action display.Action
-	actor  string
-	id     string
-	round  int
-	seen   ledger.Ref
-	flag   ledger.Flag
-	at     int // the record's display.Position when the form was made; negative if it does not say
+	action  display.Action
+	actor   string
+	id      string
+	seen    ledger.Ref
+	flag    ledger.Flag
+	partial bool
+	at      int // the record's display.Position when the form was made; negative if it does not say
 }
 
 // review is the action of a person who only wants to see what has changed, and keep what they typed.
@@ -53,9 +53,9 @@ func (h *handler) act(w http.ResponseWriter, r *http.Request) (err error) {
 	ctx := r.Context()
 	o := order{
 		typed: typedIn(r), action: display.Action(r.PostForm.Get("action")), actor: execlayer.ActorFrom(ctx).ID,
-		seen: ledger.Ref(r.PostForm.Get("ref")), flag: ledger.Flag(r.PostForm.Get("flag")),
+		seen: ledger.Ref(r.PostForm.Get("ref")), flag: ledger.Flag(r.PostForm.Get("flag")), partial: r.PostForm.Has("partial"),
 	}
-	if o.id, o.round, err = machine.ParseRef(o.seen); err != nil {
+	if o.id, _, err = machine.ParseRef(o.seen); err != nil {
 		return problem{http.StatusBadRequest, "That form names no intent", "Your action was not taken. Use the form on the intent's page."}
 	}
 	if o.action == erase {
@@ -69,20 +69,49 @@ func (h *handler) act(w http.ResponseWriter, r *http.Request) (err error) {
 	case errors.Is(err, execlayer.ErrNotFound):
 		return err
 	case err != nil:
-		p := h.explain(r, err)
-		to.Set("refused", strconv.Itoa(at))
-		to.Set("kept", h.kept.put(slip{ownerOf(ctx, o.id), o.typed, p}))
-		p.setCookie(w, to.Get("kept"))
+		h.refuse(w, to, at, h.withReturned(r, o, slip{ownerOf(ctx, o.id), o.typed, h.explain(r, err)}))
 	default:
 		to.Set("done", strconv.Itoa(at))
 		if o.action == display.Submit && o.Any() { // the application may yet turn it back
 			to.Set("kept", h.kept.put(slip{owner: ownerOf(ctx, o.id), typed: o.typed}))
 		}
 	}
-	// Not http.Redirect, which would resolve this against a path that may have been stripped.
+	redirect(w, to)
+	return nil
+}
+
+// redirect is not http.Redirect, which would resolve the query against a path that may have been stripped.
+func redirect(w http.ResponseWriter, to url.Values) {
 	w.Header().Set("Location", "?"+to.Encode())
 	w.WriteHeader(http.StatusSeeOther)
-	return nil
+}
+
+// refuse keeps s, and adds to an address what its page needs to find it.
+func (h *handler) refuse(w http.ResponseWriter, to url.Values, at int, s slip) {
+	to.Set("refused", strconv.Itoa(at))
+	to.Set("kept", h.kept.put(s))
+	s.problem.setCookie(w, to.Get("kept"))
+}
+
+// withReturned adds to s an edit that was turned back while its page still said
+// "Not checked yet". That page's form has no field for it, so only its address leads to it.
+func (h *handler) withReturned(r *http.Request, o order, s slip) slip {
+	q := r.URL.Query()
+	if !q.Has("done") || q.Get("intent") != o.id || r.PostForm.Has("args") {
+		return s
+	}
+	rec, err := h.layer.Get(r.Context(), o.id)
+	if err != nil {
+		return s
+	}
+	v := verdictOn(rec, o.actor, q, h.kept.get(r))
+	if v.Typed.Any() {
+		s.typed = s.typed.after(v.Typed)
+	}
+	if v.Problem != nil && o.action == review {
+		s.problem.Title, s.problem.Detail = v.Problem.Title, v.Problem.Detail
+	}
+	return s
 }
 
 // carryOut returns the position of the event that records o or, with an error, the record's own.
@@ -141,6 +170,8 @@ func (o order) check(r ledger.Record) error {
 		return execlayer.ErrStale
 	case o.action == display.Clear && (r.Flag == "" || o.flag != "" && o.flag != r.Flag): // a Ref does not tell one flag from another
 		return execlayer.ErrStale
+	case o.missedPart(r):
+		return execlayer.ErrStale
 	case !slices.Contains(display.Actions(r), o.action):
 		return problem{http.StatusConflict, "That does not apply to it now", "Your action was not taken. Here it is as it stands."}
 	case machine.Brief(o.Note) != o.Note:
@@ -148,6 +179,17 @@ func (o order) check(r ledger.Record) error {
 			"Your action was not taken. Shorten it to 1,024 bytes of text."}
 	}
 	return nil
+}
+
+// missedPart reports whether some of the effect came to light after the form was made, which
+// a Ref does not show. "It did not happen" would then have that part sent a second time.
+func (o order) missedPart(r ledger.Record) bool {
+	for _, e := range display.Since(r, o.at) {
+		if e.Kind == ledger.EventPartial && o.action == display.DidNotHappen {
+			return true
+		}
+	}
+	return r.Partial && !o.partial
 }
 
 const changedTitle = "This has changed"
@@ -163,6 +205,9 @@ func (o order) changed(r ledger.Record) problem {
 			detail += "Since you opened it, " + display.Headline(e) + ". "
 			break
 		}
+	}
+	if o.missedPart(r) {
+		detail += "Part of its effect has been found at the service. "
 	}
 	return problem{http.StatusConflict, changedTitle, detail + "Here it is as it stands now: read it again before you act."}
 }

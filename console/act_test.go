@@ -65,7 +65,7 @@ func TestStaleApprovalShowsTheNewArgumentsAndKeepsTheNote(t *testing.T) {
 		require.Equal(t, http.StatusConflict, p.status)
 		require.Contains(t, p.part("problem").text(), "This has changed")
 		require.Contains(t, p.part("arguments").text(), "999900")
-		require.Equal(t, "</textarea> & so on", p.form().Get("note"))
+		require.Contains(t, p.part("typed").text(), "</textarea> & so on")
 		require.Empty(t, a.effects())
 	}
 	seen.press("review").press("approve")
@@ -117,13 +117,16 @@ func TestBadEditIsExplainedAndKept(t *testing.T) {
 	require.Empty(t, a.effects())
 }
 
-func TestStaleDraftKeepsAnEditButNotTheOldArguments(t *testing.T) {
+func TestEditForAnEarlierRoundIsShownAndNotSent(t *testing.T) {
 	a := newApp(t)
 	seen := a.intent(a.ask("drafted", refund{Order: 1, Cents: 8000}).IntentID)
 	a.ask("drafted", refund{Order: 1, Cents: 5000})
 	require.Contains(t, seen.press("submit").form().Get("args"), "5000")
-	require.Equal(t, `{"order":1,"cents":1}`, seen.press("submit", "args", `{"order":1,"cents":1}`).form().Get("args"))
+	p := seen.press("submit", "args", `{"order":1,"cents":1}`)
+	require.Contains(t, p.part("typed").text(), `{"order":1,"cents":1}`)
 	require.Empty(t, a.effects())
+	p.press("submit")
+	require.Equal(t, []refund{{Order: 1, Cents: 5000}}, a.effects())
 }
 
 func TestWhatWasTypedOutlivesTheForm(t *testing.T) {

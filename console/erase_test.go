@@ -54,3 +54,19 @@ func TestThePageSaysWhatIsSigned(t *testing.T) {
 	require.NoError(t, desk.Approve(a.asPerson(), r.Ref(), ""))
 	require.Contains(t, a.intent(r.ID).part("evidence").text(), "maya: signed with audit+")
 }
+
+func TestRefusedErasureIsARedirectThatKeepsTheNote(t *testing.T) {
+	a := newApp(t)
+	id := a.ask("approved", refund{Order: 1, Cents: 24900}).IntentID
+	form := a.get("?erase=" + id).form()
+	form.Set("action", "erase")
+	form.Set("note", "request 7731")
+	answer := a.do(posting(form))
+	require.Equal(t, http.StatusSeeOther, answer.status)
+
+	a.intent(id).press("reject")
+	reloaded := a.get(answer.header.Get("Location"))
+	require.Contains(t, reloaded.part("arguments").text(), "24900")
+	require.Contains(t, reloaded.part("problem").text(), "it has moved on since")
+	require.Equal(t, "request 7731", reloaded.form().Get("note"))
+}

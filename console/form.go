@@ -1,12 +1,14 @@
 package console
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
 
 	"example.com/execlayer"
 	"example.com/execlayer/internal/display"
+	"example.com/execlayer/internal/machine"
 	"example.com/execlayer/ledger"
 )
 
@@ -21,6 +23,14 @@ type typed struct {
 	Note, Output string
 	Args         string
 	Edited       bool // Args is not what the form began with
+	round        int  // that it was written for
+}
+
+// after returns t with what was typed earlier in a form that t's has replaced.
+func (t typed) after(earlier typed) typed {
+	t.Note = strings.TrimSpace(earlier.Note + "\n" + t.Note)
+	t.Args, t.Edited = earlier.Args, earlier.Edited
+	return t
 }
 
 // Any reports whether there is anything to lose.
@@ -30,9 +40,11 @@ func (t typed) size() int { return len(t.Note) + len(t.Output) + len(t.Args) }
 
 func typedIn(r *http.Request) typed {
 	field := func(name string) string {
-		return strings.TrimSpace(strings.ReplaceAll(r.PostForm.Get(name), "\r\n", "\n"))
+		// A field can be a slice of the whole body, which keeping it would keep too.
+		return strings.Clone(strings.TrimSpace(strings.ReplaceAll(r.PostForm.Get(name), "\r\n", "\n")))
 	}
 	t := typed{Note: field("note"), Output: field("output")}
+	_, t.round, _ = machine.ParseRef(ledger.Ref(r.PostForm.Get("ref")))
 	if r.PostForm.Has("args") && digest(field("args")) != field("unedited") {
 		t.Args, t.Edited = field("args"), true
 	}
@@ -43,10 +55,11 @@ func typedIn(r *http.Request) typed {
 type form struct {
 	Ref     ledger.Ref
 	Flag    ledger.Flag
+	Partial bool
 	At      int // the record's display.Position, which tells a repeat of this form from a new action
 	Buttons []button
 	Fields  typed // what goes in its fields
-	Spare   typed // what was typed in fields that it no longer has
+	Spare   typed // what was typed in fields that it no longer has, or for another round
 
 	// Folded hides the buttons behind one more click. They are not what the person
 	// came for, and one of them could be where the pointer has just pressed another.
@@ -67,8 +80,12 @@ type button struct {
 
 func newForm(r ledger.Record, actor execlayer.Actor, args string, t typed) form {
 	actions := display.Actions(r)
+	var other typed
+	if t.round != r.Round { // or Submit would send an amount that was meant for an earlier request
+		other, t = t, typed{}
+	}
 	f := form{
-		Ref: r.Ref(), Flag: r.Flag, At: display.Position(r), Spare: t, Folded: !r.NeedsPerson() && r.State != ledger.Unknown,
+		Ref: r.Ref(), Flag: r.Flag, Partial: r.Partial, At: display.Position(r), Spare: t, Folded: !r.NeedsPerson() && r.State != ledger.Unknown,
 		HasOutput: slices.Contains(actions, display.Happened) && !display.IsTransaction(r) && r.Undoes == "",
 	}
 	for _, a := range actions {
@@ -89,6 +106,7 @@ func newForm(r ledger.Record, actor execlayer.Actor, args string, t typed) form 
 			}
 		}
 	}
+	f.Spare = cmp.Or(other, f.Spare)
 	return f
 }
 

@@ -1,12 +1,14 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"sync"
 
 	"example.com/execlayer"
@@ -33,7 +35,8 @@ const (
 	maxSlipBytes = 4 * maxForm
 )
 
-// slips holds the latest slips, each under a random token.
+// slips holds the latest slips, each under a token that is its owner and a random text.
+// So any process can tell a person's own address from one that a colleague pasted.
 type slips struct {
 	mu      sync.Mutex
 	byToken map[string]slip
@@ -42,7 +45,7 @@ type slips struct {
 }
 
 func (s *slips) put(v slip) (token string) {
-	token = rand.Text()
+	token = v.owner + rand.Text()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.byToken[token], s.order, s.bytes = v, append(s.order, token), s.bytes+v.typed.size()
@@ -53,15 +56,19 @@ func (s *slips) put(v slip) (token string) {
 	return token
 }
 
-// get returns the slip that r's address names, if it is this person's for that intent.
+// get returns the slip that r's address names. It is zero unless that is this person's for that intent.
 func (s *slips) get(r *http.Request) slip {
 	q := r.URL.Query()
+	token, owner := q.Get("kept"), ownerOf(r.Context(), cmp.Or(q.Get("erase"), q.Get("intent")))
+	if !strings.HasPrefix(token, owner) {
+		return slip{}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if v := s.byToken[q.Get("kept")]; v.owner == ownerOf(r.Context(), q.Get("intent")) {
+	if v, ok := s.byToken[token]; ok {
 		return v
 	}
-	return slip{problem: problemInCookie(r, q.Get("kept"))}
+	return slip{owner: owner, problem: problemInCookie(r, token)}
 }
 
 // Behind a load balancer, the redirect may reach another process than the post

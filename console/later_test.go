@@ -33,13 +33,18 @@ func TestInboxAgeIsNotResetByLookups(t *testing.T) {
 	require.Regexp(t, "^Partial .* 3h ago$", a.get("").part("row-"+older).text())
 }
 
-func TestDoubledEffectIsStillToldOnceClearedAndStaysWithItsRound(t *testing.T) {
-	a := newApp(t)
+// doubled returns the ID of a refund that a lookup has found twice, and that can be asked for again.
+func (a *app) doubled() string {
 	execlayer.MustWrap(a.layer, execlayer.Tool[refund, receipt]{Name: "twice", Run: a.bank.Run, KeyFields: []string{"order"},
 		RepeatAfter: time.Minute, RemoteID: func(r receipt) string { return r.ID },
 		LookupAll: func(context.Context, refund) ([]receipt, error) { return []receipt{{"re_1"}, {"re_1b"}}, nil }})
 	a.bank.Script(execlayertest.LoseReply)
-	id := a.ask("twice", refund{Order: 1}).IntentID
+	return a.ask("twice", refund{Order: 1}).IntentID
+}
+
+func TestDoubledEffectIsStillToldOnceClearedAndStaysWithItsRound(t *testing.T) {
+	a := newApp(t)
+	id := a.doubled()
 	require.Contains(t, a.intent(id).press("clear").text(), "It happened more than once, and a person has dealt with that: re_1, re_1b.")
 
 	a.clock.Advance(time.Hour)
@@ -82,4 +87,38 @@ func TestClearingTheLastFlagOfAnOldRecordIsASuccess(t *testing.T) {
 	p := a.intent(id).press("clear", "note", "one refund only")
 	require.NotContains(t, p.html, `id="problem"`)
 	require.Equal(t, "Succeeded", p.part("status").text())
+}
+
+func TestAdviceOnADoubledRoundLeavesALaterPaymentAlone(t *testing.T) {
+	a := newApp(t)
+	id := a.doubled()
+	a.clock.Advance(time.Hour)
+	a.ask("twice", refund{Order: 1})
+	require.Len(t, a.bank.Effects(), 2)
+
+	p := a.intent(id)
+	require.Regexp(t, `Round 1 happened more than once.* \(round 2\): It happened\. Open each of these at the service: re_1, re_1b\. Keep re_1, which`, p.text())
+	require.Contains(t, p.part("evidence").text(), "Remote ID re_2 Round 2")
+}
+
+func TestDidNotHappenIsRefusedFromAPageThatPredatesAPartialFinding(t *testing.T) {
+	a := newApp(t)
+	finding := errors.New("the search is down")
+	execlayer.MustWrap(a.layer, execlayer.Tool[refund, receipt]{Name: "batch", Run: a.bank.Run, KeyFields: []string{"order"},
+		Retry: retry.Policy{Attempts: 1}, LookupLag: time.Second,
+		Lookup: func(context.Context, refund) (receipt, bool, error) { return receipt{}, false, finding }})
+	a.bank.Script(execlayertest.LoseReply)
+	id := a.ask("batch", refund{Order: 1}).IntentID
+	a.clock.Advance(time.Minute)
+	seen := a.intent(id)
+
+	finding = retry.Partial(errors.New("1 of 2 is there"))
+	for range 2 { // the first finding, and one that says that the part is still there
+		a.clock.Advance(time.Hour)
+		require.Len(t, a.effects(), 1)
+		seen = seen.press("did-not-happen")
+		require.Contains(t, seen.part("problem").text(), "Your action was not taken. Part of its effect has been found")
+		require.Equal(t, "Partial", seen.part("status").text())
+	}
+	require.Equal(t, "Failed", seen.press("did-not-happen").part("status").text())
 }

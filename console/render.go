@@ -206,6 +206,7 @@ type problemPage struct {
 	Typed   typed
 	Posted  bool   // it answers a form, which a reload must not send again
 	Back    string // the intent that the form was for
+	Erasing bool   // that form was on its erase page
 }
 
 func (h *handler) fail(w http.ResponseWriter, r *http.Request, err error) {
@@ -215,7 +216,7 @@ func (h *handler) fail(w http.ResponseWriter, r *http.Request, err error) {
 		page.Name, page.Typed = h.name, h.kept.get(r).typed
 	}
 	if page.Posted = r.Method == http.MethodPost; page.Posted {
-		page.Typed = typedIn(r)
+		page.Typed, page.Erasing = typedIn(r), display.Action(r.PostForm.Get("action")) == erase
 		page.Back, _, _ = machine.ParseRef(ledger.Ref(r.PostForm.Get("ref")))
 	}
 	if h.render(w, p.Status, "problem", page) != nil {

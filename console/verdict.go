@@ -22,7 +22,7 @@ type verdict struct {
 }
 
 func verdictOn(r ledger.Record, actor string, q url.Values, s slip) verdict {
-	if at, err := strconv.Atoi(q.Get("refused")); err == nil {
+	if at, err := strconv.Atoi(q.Get("refused")); err == nil && s.owner != "" {
 		return verdict{Problem: refusalOf(r, at, s.problem), Typed: s.typed}
 	}
 	var v verdict
@@ -35,12 +35,16 @@ func verdictOn(r ledger.Record, actor string, q url.Values, s slip) verdict {
 		switch {
 		case i == at && e.Actor == actor && display.ByPerson(e):
 			own, v = e, verdict{Done: display.Headline(e) + ".", Checking: e.Kind == ledger.EventSubmitted}
-		case own.Kind == "", e.Kind == ledger.EventRequested, e.Kind == ledger.EventApprovalRequested && !v.Checking,
-			v.Problem != nil && e.Kind == ledger.EventSubmitted:
+		case e.Kind == ledger.EventRequested:
+			return verdict{Typed: v.Typed}
+		case own.Kind == "", e.Kind == ledger.EventApprovalRequested && !v.Checking, v.Problem != nil && e.Kind == ledger.EventSubmitted:
 			return verdict{}
 		case v.Checking && e.Kind == ledger.EventReturned:
-			why := capital(strings.TrimSuffix(display.Detail(e), "."))
-			v = verdict{Typed: s.typed, Problem: &problem{http.StatusOK, "The draft was not submitted", why + ". Correct it, and submit it again."}}
+			why := capital(strings.TrimSuffix(display.Detail(e), ".")) + "."
+			if r.State == ledger.Draft {
+				why += " Correct it, and submit it again."
+			}
+			v = verdict{Typed: s.typed, Problem: &problem{http.StatusOK, "The draft was not submitted", why}}
 		case e.State != ledger.Due:
 			v.Checking = false
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -83,6 +84,7 @@ func TestRefusalIsARedirectThatOnlyItsOwnerCanRead(t *testing.T) {
 
 	a.person.ID = "sam"
 	require.Empty(t, a.get(address).form().Get("note"))
+	require.NotContains(t, a.get(address).html, `id="problem"`, "sam has tried nothing")
 	a.intent(id).press("happened")
 	a.person.ID = "maya"
 	require.NotContains(t, a.get(address).text(), "too early", "that is no longer true")
@@ -161,4 +163,63 @@ func TestOutputOfTheWrongShapeIsExplainedWithoutGoTypes(t *testing.T) {
 		require.Contains(t, text, want)
 		require.NotRegexp(t, "Go |unmarshal", text)
 	}
+}
+
+const badEdit = `{"order": 1, "cents": 25.50}`
+
+// returned gives the page that says "Not checked yet" of an edit that the worker has since turned back.
+func (a *app) returned() (id string, sent page) {
+	id = a.ask("drafted", refund{Order: 1, Cents: 8000}).IntentID
+	a.otherConsole()
+	sent = a.intent(id).press("submit", "args", badEdit, "note", "less postage")
+	require.Empty(a, a.effects())
+	return id, sent
+}
+
+func TestReturnedEditOutlivesAPostFromThePageThatHadNotCheckedIt(t *testing.T) {
+	a := newApp(t)
+	_, sent := a.returned()
+	for action, want := range map[string]string{"review": "The draft was not submitted", "reject": "Your action was not taken"} {
+		form := sent.form()
+		form.Set("action", action)
+		form.Set("note", "on second thoughts")
+		r := posting(form)
+		r.URL.RawQuery = strings.TrimPrefix(sent.attribute("data-poll"), "?")
+		p := a.get(a.do(r).header.Get("Location"))
+		require.Contains(t, p.part("problem").text(), want)
+		require.Equal(t, badEdit, p.form().Get("args"))
+		require.Equal(t, "less postage\r\non second thoughts", p.form().Get("note"))
+	}
+}
+
+func TestReturnedEditIsNotOfferedOnceItsDraftHasGone(t *testing.T) {
+	a := newApp(t)
+	id, sent := a.returned()
+	require.Contains(t, sent.refreshed().part("problem").text(), "submit it again")
+	a.intent(id).press("reject")
+	require.NotContains(t, sent.refreshed().part("problem").text(), "submit it again")
+
+	a.ask("drafted", refund{Order: 1, Cents: 500})
+	require.Contains(t, sent.refreshed().part("typed").text(), badEdit)
+	require.NotContains(t, sent.refreshed().form().Get("args"), "25.50")
+}
+
+// It is not parallel, since it weighs the heap.
+func TestKeptNoteDoesNotKeepTheRestOfItsForm(t *testing.T) {
+	a := startApp(t)
+	form := a.intent(a.unknown(1, execlayertest.DropRequest)).form()
+	form.Set("action", "did-not-happen")
+	form.Set("note", "checked")
+	form.Set("unused", strings.Repeat("x", 1<<20))
+	heap := func() int64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return int64(m.HeapAlloc)
+	}
+	before := heap()
+	for range 16 {
+		require.Equal(t, "checked", a.post(form).form().Get("note"))
+	}
+	require.Less(t, heap()-before, int64(8<<20))
 }

@@ -90,25 +90,40 @@ document.addEventListener("visibilitychange", () => {
 // post can be lost where the console never sees it: to a sign-in page, or to the network.
 const written = (field) => field.name === "args" ? field.value !== field.defaultValue || "edited" in field.dataset : field.value !== "";
 
-function keep(form) {
-  const fields = [...form.querySelectorAll("textarea")].filter(written).map((field) => [field.name, field.value]);
+// sent returns the forms that were sent from this page, oldest first, and forgets them.
+function sent() {
+  const key = "execlayer:" + byID("main").dataset.owner;
   try {
-    sessionStorage.setItem("execlayer:" + byID("main").dataset.owner, JSON.stringify({ at: Number(form.elements.at.value), fields }));
+    const forms = JSON.parse(sessionStorage.getItem(key));
+    sessionStorage.removeItem(key);
+    return Array.isArray(forms) ? forms : [];
+  } catch { return []; }
+}
+
+function keep(form) {
+  const { owner, round, checking } = byID("main").dataset;
+  const fields = [...form.querySelectorAll("textarea")].filter(written).map((field) => [field.name, field.value]);
+  const unchecked = checking === undefined ? [] : sent(); // an edit that may yet be turned back
+  try {
+    sessionStorage.setItem("execlayer:" + owner, JSON.stringify([...unchecked, { at: Number(form.elements.at.value), round, fields }]));
   } catch { /* with storage full or turned off, the console's own copy has to do */ }
 }
 
 function restore() {
-  const { owner, stored, checking } = byID("main").dataset;
+  const { owner, round, stored, checking } = byID("main").dataset;
   if (!owner || checking !== undefined) return;
-  let kept;
-  try {
-    kept = JSON.parse(sessionStorage.getItem("execlayer:" + owner));
-    sessionStorage.removeItem("execlayer:" + owner);
-  } catch { return; }
-  if (!kept || kept.at < Number(stored) && !byID("problem")) return;
-  for (const [name, text] of kept.fields) {
-    const field = byID("act")?.elements[name] ?? document.querySelector(`#typed [data-for=${name}]`);
-    field.value = text;
+  const forms = sent(), texts = new Map();
+  for (const form of forms) {
+    const refused = form === forms.at(-1) && byID("problem");
+    if (form.at < Number(stored) && !refused) continue;
+    for (const [name, text] of form.fields) {
+      // In the form of a later round, Submit would send an amount that was meant for an earlier request.
+      const field = form.round === round && byID("act")?.elements[name] || document.querySelector(`#typed [data-for=${name}]`);
+      texts.set(field, [...texts.get(field) ?? [], text]);
+    }
+  }
+  for (const [field, lines] of texts) {
+    field.value = lines.join("\n");
     for (let box = field; box; box = box.parentElement) {
       box.hidden = false;
       if (box.matches("details")) box.open = true;

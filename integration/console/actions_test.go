@@ -1,6 +1,7 @@
 package console_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -37,18 +38,36 @@ func deeds() map[string]deed {
 		return id
 	}
 	leftBehind := func(a *app, order int64) string { return a.transact(order, errAbort, "plain") }
+	stuckRollback := func(a *app, order int64) string { // the live application does not have this tool
+		execlayer.MustWrap(a.layer, execlayer.Tool[refund, receipt]{Name: "retired", Run: a.bank.pay, KeyFields: []string{"order"},
+			Undo: func(context.Context, refund, receipt) error { return nil }})
+		id := a.transact(order, nil, "retired", "approved")
+		a.clock.Advance(25 * time.Hour)
+		require.NoError(a.t, a.layer.MarkFailed(a.asOperator(), a.record(id).Ref(), ""))
+		return id
+	}
+	contradicted := func(a *app, order int64) string {
+		id := asked("plain", "lose")(a, order)
+		a.clock.Advance(2 * timeout)
+		require.NoError(a.t, a.layer.MarkFailed(a.asOperator(), a.record(id).Ref(), ""))
+		require.NoError(a.t, a.layer.MarkSucceeded(a.asOperator(), a.record(id).Ref(), nil, ""))
+		return id
+	}
 	return map[string]deed{
-		"approve":           {"approve", ledger.EventApproved, 1, asked("approved", "")},
-		"approve, 1 of 2":   {"approve", ledger.EventApproved, 0, asked("approved_twice", "")},
-		"reject":            {"reject", ledger.EventRejected, 0, asked("approved", "")},
-		"submit":            {"submit", ledger.EventSubmitted, 1, asked("drafted", "")},
-		"it happened":       {"happened", ledger.EventMarkedSucceeded, 1, asked("plain", "lose")},
-		"it did not happen": {"did-not-happen", ledger.EventMarkedFailed, 0, asked("plain", "drop")},
-		"it was taken back": {"taken-back", ledger.EventMarkedUndone, 1, asked("plain", "")},
-		"commit":            {"happened", ledger.EventCommitted, 1, leftOpen},
-		"abort":             {"did-not-happen", ledger.EventAborted, 1, leftOpen},
-		"reversed by hand":  {"did-not-happen", ledger.EventMarkedFailed, 1, leftBehind},
-		"clear":             {"clear", ledger.EventFlagCleared, 1, leftBehind},
+		"give up the rollback": {"clear", ledger.EventFlagCleared, 1, stuckRollback},
+		"clear, settled":       {"clear", ledger.EventFlagCleared, 1, contradicted},
+		"erase":                {"erase", ledger.EventErased, 1, asked("plain", "")},
+		"approve":              {"approve", ledger.EventApproved, 1, asked("approved", "")},
+		"approve, 1 of 2":      {"approve", ledger.EventApproved, 0, asked("approved_twice", "")},
+		"reject":               {"reject", ledger.EventRejected, 0, asked("approved", "")},
+		"submit":               {"submit", ledger.EventSubmitted, 1, asked("drafted", "")},
+		"it happened":          {"happened", ledger.EventMarkedSucceeded, 1, asked("plain", "lose")},
+		"it did not happen":    {"did-not-happen", ledger.EventMarkedFailed, 0, asked("plain", "drop")},
+		"it was taken back":    {"taken-back", ledger.EventMarkedUndone, 1, asked("plain", "")},
+		"commit":               {"happened", ledger.EventCommitted, 1, leftOpen},
+		"abort":                {"did-not-happen", ledger.EventAborted, 1, leftOpen},
+		"reversed by hand":     {"did-not-happen", ledger.EventMarkedFailed, 1, leftBehind},
+		"clear":                {"clear", ledger.EventFlagCleared, 1, leftBehind},
 	}
 }
 
@@ -80,8 +99,11 @@ func TestDoubleClickActsOnceAndThePageSaysSo(t *testing.T) {
 		for name, d := range deeds() {
 			for _, gap := range gaps {
 				age := time.Hour
-				if name == "commit" || name == "abort" {
+				switch name {
+				case "commit", "abort":
 					age += 25 * time.Hour
+				case "give up the rollback":
+					age += 50 * time.Hour
 				}
 				a.ago(age, execlayer.Config{}, func(a *app) {
 					trials = append(trials, trial{d, name, d.arrange(a, int64(len(trials))), gap * time.Millisecond})
@@ -90,16 +112,21 @@ func TestDoubleClickActsOnceAndThePageSaysSo(t *testing.T) {
 		}
 		b, address := a.visit("maya", "")
 		for _, c := range trials {
-			b.open(address + "?intent=" + c.id)
+			page, says, want := "?intent=", "#done", "maya"
+			if c.action == "erase" {
+				page, says, want = "?erase=", "#timeline", "erased"
+			}
+			b.open(address + page + c.id)
 			run(b, script[bool](`if ($("#fold")) $("#fold").open = true; true`))
 			if b.doubleClick(button(c.action), c.gap) {
-				require.Contains(t, b.text("#done"), "maya", "%s, %v apart", c.name, c.gap)
+				require.Contains(t, b.text(says), want, "%s, %v apart", c.name, c.gap)
 				require.Empty(t, b.text("#problem"))
 			}
 		}
 		for order, c := range trials {
 			var hers []ledger.EventKind
-			for _, e := range a.record(c.id).History {
+			for e, err := range a.layer.Audit(a.asOperator(), ledger.AuditQuery{IntentID: c.id}) { // an erased record has no history
+				require.NoError(t, err)
 				if e.Actor == "maya" {
 					hers = append(hers, e.Kind)
 				}

@@ -37,7 +37,8 @@ type refund struct {
 	Reason string `json:"reason,omitempty"`
 	Card   string `json:"card,omitempty"`
 	// Fault is "lose" for a lost reply, "drop" for a lost request, "refuse", "accept" for an
-	// outcome that comes later, "twice" for a request that is delivered twice, or "half".
+	// outcome that comes later, "twice" for a request that is delivered twice, "half", or "half later",
+	// which no lookup can see until the bank is searchable.
 	Fault string `json:"fault,omitempty"`
 }
 
@@ -49,6 +50,8 @@ type receipt struct {
 type bank struct {
 	mu   sync.Mutex
 	paid []refund
+
+	searchable atomic.Bool
 }
 
 func (b *bank) pay(_ context.Context, in refund) (receipt, error) {
@@ -66,7 +69,7 @@ func (b *bank) pay(_ context.Context, in refund) (receipt, error) {
 	case "twice":
 		b.paid = append(b.paid, in)
 		fallthrough
-	case "lose", "half":
+	case "lose", "half", "half later":
 		return receipt{}, errors.New("connection reset")
 	}
 	return receipt{fmt.Sprint("re_", len(b.paid))}, nil
@@ -75,7 +78,10 @@ func (b *bank) pay(_ context.Context, in refund) (receipt, error) {
 func (b *bank) find(_ context.Context, in refund) (found []receipt, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if in.Fault == "half" {
+	if in.Fault == "half later" && !b.searchable.Load() {
+		return nil, errors.New("the search is down")
+	}
+	if strings.HasPrefix(in.Fault, "half") {
 		return nil, retry.Partial(errors.New("1 of 2 transfers is there"))
 	}
 	for i, paid := range b.paid {

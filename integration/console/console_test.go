@@ -104,7 +104,7 @@ func TestPageIsNotSwappedUnderThePersonAndKeepsTheirWords(t *testing.T) {
 			require.Equal(t, http.StatusConflict, b.press(action))
 			b.sees("#problem", "This has changed")
 			b.sees("#arguments", "999900")
-			require.Equal(t, "looks right", b.value("note"))
+			b.until(`const box = $("#typed [data-for=note]"); box.checkVisibility() && box.value === "looks right"`)
 			require.Empty(t, a.effects())
 		})
 	}
