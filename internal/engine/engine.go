@@ -94,7 +94,7 @@ func New(store ledger.Store, chain stages.Chain, cfg Config) (*Engine, error) {
 	j := journal.New(p, db, cfg.Lease, cfg.OnEvent)
 	tools := &tool.Registry{}
 	settings := tool.Settings{Namespace: cfg.Namespace, Versions: cfg.Versions, HasKeys: len(keys) > 0, Notify: cfg.Notify != nil}
-	auth := &authority.Authority{Policy: cfg.Policy, Keys: keys, DB: db, Log: cfg.Logger}
+	auth := &authority.Authority{Policy: cfg.Policy, Keys: keys, DB: db, Log: cfg.Logger, Wary: approvals.Required()}
 	drv := &driver.Driver{Process: p, Journal: j, Authority: auth, Keys: keys, Approvals: approvals, Resume: cfg.Resume}
 	txns := &txn.Coordinator{Process: p, Journal: j, Tools: tools, Driver: drv, Keys: keys, Settings: settings}
 	e := &Engine{

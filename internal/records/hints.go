@@ -247,3 +247,19 @@ func (db *DB) Within(ctx context.Context, r *machine.Record) (string, error) {
 	}
 	return n.Tool, nil
 }
+
+// Parent returns the intent that has r's request as an idempotency key. It may not exist.
+func (db *DB) Parent(ctx context.Context, r *machine.Record) (machine.Record, error) {
+	id := r.RequestID
+	if idBytes(id) == "" {
+		return machine.Record{}, nil
+	}
+	got, err := db.store.Get(ctx, roundPrefix+idBytes(id))
+	if err != nil {
+		return machine.Record{}, err
+	}
+	if len(got[0].Value) == len(idBytes(id)) {
+		id = idAtEnd(string(got[0].Value))
+	}
+	return db.Load(ctx, id)
+}

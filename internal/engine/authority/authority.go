@@ -29,6 +29,7 @@ type Authority struct {
 	Keys   secret.Keys
 	DB     *records.DB
 	Log    *slog.Logger
+	Wary   bool // approvals must be signed, so the ledger's writers are not trusted
 }
 
 // Question is what the policy is asked about, beside the actor and the tool.
@@ -75,7 +76,13 @@ func (a *Authority) DecideStored(ctx context.Context, t *tool.Tool, r *machine.R
 	q := Question{Args: args, SeparateFrom: r.SeparateFrom}
 	if a.Policy != nil && r.RequestID != "" && r.Drafter == "" { // a submitted draft is the person's own call
 		var err error
-		if q.Within, err = a.DB.Within(ctx, r); err != nil {
+		if q.Within, err = a.DB.Within(ctx, r); err == nil && a.Wary && q.Within != "" {
+			var parent machine.Record
+			if parent, err = a.DB.Parent(ctx, r); parent.Tool != q.Within || parent.Actor.ID != r.Actor.ID || parent.Actor.Tenant != r.Actor.Tenant {
+				q.Within = "" // the note alone could be anyone's
+			}
+		}
+		if err != nil {
 			return policy.Decision{}, &Denial{"its records cannot be reached", err, true}
 		}
 	}

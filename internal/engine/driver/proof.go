@@ -26,7 +26,9 @@ func (v *Drive) proof(judged *machine.Record) *machine.Proof {
 			// The approver saw the masked arguments, and the tool gets the sealed ones. They must be the same call.
 			sent, _ := params.Mask(in.Args, secrets)
 			seen, _ := params.Mask(r.Args, secrets)
-			return bytes.Equal(sent, seen) && d.Approvals.Believes(r, in.Args, a, now)
+			// The signed expiry came from the stored terms, which a writer could have lengthened.
+			fresh := v.tool.Terms.Expiry == 0 || now.Before(a.Time.Add(v.tool.Terms.Expiry))
+			return bytes.Equal(sent, seen) && fresh && d.Approvals.Believes(r, in.Args, a, now)
 		},
 	}
 }
