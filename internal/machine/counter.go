@@ -66,7 +66,7 @@ type Bucket struct {
 
 const (
 	bucketsPerSpan = 60
-	minBuckets     = 64 // kept however old they seem, so that a fast clock cannot empty a counter
+	witnesses      = 64 // later buckets that must agree that one is too old, so that a fast clock cannot empty a counter
 	maxBuckets     = 128
 	forever        = time.Duration(math.MaxInt64)
 )
@@ -223,7 +223,7 @@ func (k Counter) debit(c Charge) Counter {
 		// It may replace a counter that was pruned, whose charges are not in it to refund.
 		k.Dropped = c.At.Add(-min(c.Per, clockTolerance))
 	}
-	for k.Keep != forever && len(k.Buckets) > minBuckets && c.At.After(k.Buckets[0].End.Add(k.Keep)) {
+	for k.Keep != forever && len(k.Buckets) > witnesses && sooner(c.At, k.Buckets[len(k.Buckets)-witnesses].End).After(k.Buckets[0].End.Add(k.Keep)) {
 		k.Dropped, k.Buckets = k.Buckets[0].End, k.Buckets[1:]
 	}
 	i := k.bucket(c.At)

@@ -120,3 +120,21 @@ func TestCharging(t *testing.T) {
 		})
 	}
 }
+
+// With an hourly limit beside it, a day's charges are spread over many buckets.
+func TestAFastClockDoesNotEmptyADailyLimit(t *testing.T) {
+	t.Parallel()
+	limits := []policy.Limit{{Name: "n", Amount: 1, Max: 100, Per: time.Hour}, {Name: "n", Amount: 1, Max: 200, Per: 24 * time.Hour}}
+	var counters map[string]Counter
+	admitted := func(from time.Time, calls int) (n int) {
+		for i := range calls {
+			if next, err := Settle(counters, Change{Debits: Charges(limits, from.Add(time.Duration(i)*2*time.Minute))}); err == nil {
+				counters, n = next, n+1
+			}
+		}
+		return n
+	}
+	require.Equal(t, 190, admitted(start, 190))
+	require.Equal(t, 5, admitted(start.AddDate(1, 0, 0), 5))
+	require.Equal(t, 5, admitted(start.Add(7*time.Hour), 100))
+}
