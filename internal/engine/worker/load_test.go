@@ -67,6 +67,22 @@ func TestHangingLookupsHoldUpNoApprovedCall(t *testing.T) {
 	}
 }
 
+func TestCloseDropsWhatRunDueHasNotStarted(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.unknowns("slow", 320, 1, time.Minute)
+		r.hanging.Store(true)
+		time.Sleep(70 * time.Second)
+		app := r.start(execlayer.Config{NoWorker: true}, r.tool("slow", 0))
+		ended := make(chan error)
+		go func() { ended <- app.RunDue(context.Background()) }()
+		time.Sleep(time.Second)
+		begun := r.lookups.Load()
+		require.NoError(t, app.Close())
+		require.ErrorIs(t, <-ended, execlayer.ErrClosed)
+		require.Equal(t, begun, r.lookups.Load())
+	})
+}
+
 func TestManyHangingToolsStayWithinTheWorkersBound(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		tools := []tool{r.tool("other", 0)}

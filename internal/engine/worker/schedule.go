@@ -176,7 +176,7 @@ func (w *Worker) nextIn(p *pool) *lane {
 // start runs the first job of l, or drops it if it is no longer wanted.
 func (w *Worker) start(p *pool, l *lane) {
 	j := p.take(l, w.nextStamp())
-	if j.pass.ctx.Err() != nil || w.jobs[j.jobKey] != j {
+	if j.pass.ctx.Err() != nil || w.Process.Closed() || w.jobs[j.jobKey] != j {
 		w.remove(j)
 		return
 	}

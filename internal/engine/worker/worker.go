@@ -200,5 +200,8 @@ func (w *Worker) drain(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
+	if w.Process.Closed() { // which drops the jobs that have not started
+		return process.ErrClosed
+	}
 	return ctx.Err()
 }
