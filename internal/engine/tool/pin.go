@@ -130,6 +130,21 @@ func difference(was, now records.Declaration) string {
 			return fmt.Sprintf("the ledger knows its key field %q with the type %s, but it now has the type %s", path, was.KeyTypes[path], after)
 		}
 	}
+	// The names of a key field's members go into the ID. One that is only added or only
+	// dropped may be optional, and then the calls without it keep their IDs.
+	if lost, gained := memberOnlyIn(was, now), memberOnlyIn(now, was); lost != "" && gained != "" {
+		return fmt.Sprintf("the ledger knows its key with the member %q, but it now has %q instead", lost, gained)
+	}
+	return ""
+}
+
+// memberOnlyIn returns a path inside a key field that a has and b lacks, or "".
+func memberOnlyIn(a, b records.Declaration) string {
+	for _, path := range slices.Sorted(maps.Keys(a.KeyTypes)) {
+		if b.KeyTypes[path] == "" && !slices.Contains(a.Key, path) {
+			return path
+		}
+	}
 	return ""
 }
 

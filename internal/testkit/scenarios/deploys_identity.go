@@ -44,6 +44,14 @@ func keyTypeIsPinned(t *testing.T, w *world) {
 	numbers.Name, strings.Name = "batch", "batch"
 	w.start(wrap(numbers))
 	require.ErrorContains(t, wrap(strings)(w.start().Layer()), `"order[]"`)
+
+	type byID struct{ ID int }
+	type byNumber struct{ Number int }
+	before, _ := redeclared[orderOf[byID]](w, "")
+	after, _ := redeclared[orderOf[byNumber]](w, "")
+	before.Name, after.Name = "nested", "nested"
+	w.start(wrap(before))
+	require.ErrorContains(t, wrap(after)(w.start().Layer()), `the member "order.ID", but it now has "order.Number" instead`)
 }
 
 // renamed returns tool under the last of names, which follow its present one.
