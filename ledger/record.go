@@ -101,7 +101,8 @@ type Record struct {
 	Attempts       int             `json:"attempts" wire:"16"` // in this round
 	Told           string          `json:"told" wire:"17"`     // the status that its caller last got
 
-	// RemoteIDs are the service's ids of the effects that were found doubled.
+	// RemoteIDs are the service's ids of the effects of the round that was last found
+	// doubled. Each EventDoubled in History names those of its own round.
 	RemoteIDs []string `json:"remote_ids,omitempty" wire:"32"`
 	// Partial means that the round is unsettled, and a lookup has found some of its effect.
 	Partial bool `json:"partial,omitempty" wire:"33"`

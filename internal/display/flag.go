@@ -2,6 +2,7 @@ package display
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"example.com/execlayer/ledger"
@@ -65,7 +66,7 @@ func adviseDoubled(r ledger.Record) (why string, next []string) {
 	of := r
 	if past, ok := doubledEarlier(r); ok {
 		of, why = past.Record, standing(r, nil)+because(r)
-		rest += " Leave the effects of other rounds alone."
+		rest += " Leave alone any effect that is not named here."
 	}
 	find := "Search the service for the key " + Line(cmp.Or(e.IdempotencyKey, of.IdempotencyKey)) + ": it has more than one effect."
 	if slices.Contains(of.RemoteIDs, of.RemoteID) {
@@ -76,7 +77,26 @@ func adviseDoubled(r ledger.Record) (why string, next []string) {
 	if len(of.RemoteIDs) > 0 {
 		find = "Open each of these at the service: " + RemoteIDs(of) + "."
 	}
-	return why, []string{find, keep + rest, "Clear the flag."}
+	next = []string{find, keep + rest}
+	for _, other := range alsoDoubled(r, e.Round) {
+		next = append(next, fmt.Sprintf("Round %d was doubled too (%s). Keep one of those, and reverse the others.", other.Round, Line(other.Detail)))
+	}
+	return why, append(next, "Clear the flag.")
+}
+
+// alsoDoubled returns the last finding about each round but this one that was doubled
+// since the flag was last cleared. One flag stands for them all.
+func alsoDoubled(r ledger.Record, round int) (found []ledger.Event) {
+	seen := map[int]bool{round: true}
+	for _, e := range slices.Backward(r.History) {
+		if e.Kind == ledger.EventFlagCleared {
+			break
+		}
+		if e.Kind == ledger.EventDoubled && !seen[e.Round] {
+			seen[e.Round], found = true, append(found, e)
+		}
+	}
+	return found
 }
 
 func searchService(r ledger.Record) string {

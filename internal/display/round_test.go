@@ -148,3 +148,20 @@ func TestAServersErrorThatWasStoredAsASuccessIsShownAsAnError(t *testing.T) {
 	}
 	require.Equal(t, display.Counts{Calls: 4, Succeeded: 2, Failed: 2}, d.lastDay().Total)
 }
+
+func TestAdviceNamesEveryDoubledRoundSinceTheFlagWasCleared(t *testing.T) {
+	t.Parallel()
+	doubled := func(round int, detail string) ledger.Event {
+		return ledger.Event{Kind: ledger.EventDoubled, Round: round, Detail: detail}
+	}
+	advice := fmt.Sprint(display.Advise(ledger.Record{
+		State: ledger.Succeeded, Round: 3, Flag: ledger.FlagDoubled, RemoteIDs: []string{"re_5", "re_6"},
+		History: []ledger.Event{
+			doubled(1, "2 effects: re_1, re_2"), {Kind: ledger.EventFlagCleared},
+			doubled(2, "2 effects: re_3, re_4"), doubled(3, "2 effects: re_5, re_6"),
+		},
+	}))
+	require.Contains(t, advice, "re_5, re_6")
+	require.Contains(t, advice, "Round 2 was doubled too (2 effects: re_3, re_4)")
+	require.NotContains(t, advice, "re_1")
+}

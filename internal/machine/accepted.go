@@ -26,7 +26,7 @@ func (t *transition) takeAcceptance(from *Record, remoteID string, fromAttempt b
 	// Two attempts that each got a job of their own may each have an effect.
 	contradicts := w.Accepted || from.Serial <= t.Disproved && (fromAttempt || !own)
 	switch {
-	case w.Accepted, from.Round <= t.Won:
+	case w.Accepted, from.Round <= t.Won && (own || !t.refusedSince(from)):
 		// A success is never overwritten. A webhook may simply have beaten Run's return.
 		if contradicts {
 			t.raiseAlarm(ledger.FlagContradicted)

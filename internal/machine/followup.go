@@ -162,8 +162,8 @@ func (r *Record) RoundWith(remoteID string) int {
 			return w.Round
 		}
 	}
-	if i := slices.Index(r.RemoteIDs, remoteID); i >= 0 && i < len(r.Doubled) {
-		return r.Doubled[i]
+	if slices.Contains(r.RemoteIDs, remoteID) {
+		return r.Doubled
 	}
 	return 0
 }

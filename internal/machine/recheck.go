@@ -2,7 +2,6 @@ package machine
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -163,11 +162,9 @@ func (t *transition) countCopies(from *Record, ids []string, told int) {
 			named = append(named, Brief(id))
 		}
 	}
-	round := from.Round
-	if own {
-		round = t.Round
+	if t.RemoteIDs, t.Doubled = named, from.Round; own {
+		t.Doubled = t.Round
 	}
-	t.listCopies(named, round)
 	t.raiseAlarm(ledger.FlagDoubled)
 	t.news = true
 	detail := fmt.Sprintf("%d effects", len(ids))
@@ -175,16 +172,4 @@ func (t *transition) countCopies(from *Record, ids []string, told int) {
 		detail += ": " + strings.Join(named, ", ")
 	}
 	t.log(ledger.Event{Kind: ledger.EventDoubled, Round: from.Round, Attempt: from.Attempts, Detail: detail})
-}
-
-// listCopies lists ids as round's. Those of another doubling stay listed while
-// nobody has dealt with it: one flag stands for both.
-func (t *transition) listCopies(ids []string, round int) {
-	ids, rounds := slices.Clone(ids), slices.Repeat([]int{round}, len(ids))
-	for i, id := range t.RemoteIDs {
-		if t.Flag == ledger.FlagDoubled && len(ids) < maxRemoteIDs && i < len(t.Doubled) && !slices.Contains(ids, id) {
-			ids, rounds = append(ids, id), append(rounds, t.Doubled[i])
-		}
-	}
-	t.RemoteIDs, t.Doubled = ids, rounds
 }

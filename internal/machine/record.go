@@ -85,7 +85,7 @@ type Record struct {
 	// Reading the service back: see followup.go. These stay zero for a tool that does not.
 	FollowUps []FollowUp `wire:"56"` // oldest first
 	Copies    int        `wire:"57"` // how many effects a lookup found, if more than one
-	Doubled   []int      `wire:"58"` // the round that each of RemoteIDs belongs to
+	Doubled   int        `wire:"58"` // the round that RemoteIDs belong to
 
 	// Within is the tool that a proposal is nested in. It is stored beside the record.
 	Within string

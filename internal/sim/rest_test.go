@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"example.com/execlayer"
@@ -108,7 +109,11 @@ func (w *world) checkRechecks(r ledger.Record) {
 			w.violate("%s was told failed and had its effect, and nobody is called", e.Nonce)
 		}
 		doubled := slices.ContainsFunc(seen, func(o request) bool { return o.key == e.key && o.id != e.id })
-		if doubled && (r.Flag != ledger.FlagDoubled || !slices.Contains(r.RemoteIDs, e.id)) {
+		// RemoteIDs are those of the round last found doubled. History names any other's.
+		named := slices.Contains(r.RemoteIDs, e.id) || slices.ContainsFunc(r.History, func(h ledger.Event) bool {
+			return h.Kind == ledger.EventDoubled && strings.Contains(h.Detail, e.id) && !strings.Contains(h.Detail, r.RemoteIDs[0])
+		})
+		if doubled && (r.Flag != ledger.FlagDoubled || !named) {
 			w.violate("%s is flagged %q and lists %v, without the doubled effect %s", r.ID, r.Flag, r.RemoteIDs, e.id)
 		}
 	}
