@@ -19,13 +19,12 @@ import (
 // order is a form as it was posted.
 type order struct {
 	typed
-	action  display.Action
-	actor   string
-	id      string
-	seen    ledger.Ref
-	flag    ledger.Flag
-	partial bool
-	at      int // the record's display.Position when the form was made; negative if it does not say
+	action display.Action
+	actor  string
+	id     string
+	seen   ledger.Ref
+	flag   ledger.Flag
+	at     int // the record's display.Position when the form was made; negative if it does not say
 }
 
 // review is the action of a person who only wants to see what has changed, and keep what they typed.
@@ -53,7 +52,7 @@ func (h *handler) act(w http.ResponseWriter, r *http.Request) (err error) {
 	ctx := r.Context()
 	o := order{
 		typed: typedIn(r), action: display.Action(r.PostForm.Get("action")), actor: execlayer.ActorFrom(ctx).ID,
-		seen: ledger.Ref(r.PostForm.Get("ref")), flag: ledger.Flag(r.PostForm.Get("flag")), partial: r.PostForm.Has("partial"),
+		seen: ledger.Ref(r.PostForm.Get("ref")), flag: ledger.Flag(r.PostForm.Get("flag")),
 	}
 	if o.id, _, err = machine.ParseRef(o.seen); err != nil {
 		return problem{http.StatusBadRequest, "That form names no intent", "Your action was not taken. Use the form on the intent's page."}
@@ -181,15 +180,15 @@ func (o order) check(r ledger.Record) error {
 	return nil
 }
 
-// missedPart reports whether some of the effect came to light after the form was made, which
-// a Ref does not show. "It did not happen" would then have that part sent a second time.
+// missedPart reports whether more of the effect came to light after the form was made: a Ref
+// shows only the first finding. "It did not happen" would then have that part sent a second time.
 func (o order) missedPart(r ledger.Record) bool {
 	for _, e := range display.Since(r, o.at) {
 		if e.Kind == ledger.EventPartial && o.action == display.DidNotHappen {
 			return true
 		}
 	}
-	return r.Partial && !o.partial
+	return false
 }
 
 const changedTitle = "This has changed"

@@ -192,7 +192,7 @@ func posting(form url.Values) *http.Request {
 // form returns what a browser would send for the page's form as it stands.
 func (p page) form() url.Values {
 	form := url.Values{}
-	for _, m := range regexp.MustCompile(`(?s)name="(ref|flag|partial|at|unedited)" value="(.*?)"|<textarea[^>]* name="(\w+)"[^>]*>\n(.*?)</textarea>`).FindAllStringSubmatch(p.html, -1) {
+	for _, m := range regexp.MustCompile(`(?s)name="(ref|flag|at|unedited)" value="(.*?)"|<textarea[^>]* name="(\w+)"[^>]*>\n(.*?)</textarea>`).FindAllStringSubmatch(p.html, -1) {
 		form.Set(m[1]+m[3], strings.ReplaceAll(html.UnescapeString(m[2]+m[4]), "\n", "\r\n"))
 	}
 	return form

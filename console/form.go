@@ -55,7 +55,6 @@ func typedIn(r *http.Request) typed {
 type form struct {
 	Ref     ledger.Ref
 	Flag    ledger.Flag
-	Partial bool
 	At      int // the record's display.Position, which tells a repeat of this form from a new action
 	Buttons []button
 	Fields  typed // what goes in its fields
@@ -85,7 +84,7 @@ func newForm(r ledger.Record, actor execlayer.Actor, args string, t typed) form 
 		other, t = t, typed{}
 	}
 	f := form{
-		Ref: r.Ref(), Flag: r.Flag, Partial: r.Partial, At: display.Position(r), Spare: t, Folded: !r.NeedsPerson() && r.State != ledger.Unknown,
+		Ref: r.Ref(), Flag: r.Flag, At: display.Position(r), Spare: t, Folded: !r.NeedsPerson() && r.State != ledger.Unknown,
 		HasOutput: slices.Contains(actions, display.Happened) && !display.IsTransaction(r) && r.Undoes == "",
 	}
 	for _, a := range actions {

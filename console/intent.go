@@ -99,7 +99,7 @@ func (h *handler) standing(r *http.Request, rec ledger.Record) (*intentPage, err
 		return nil, err
 	}
 	// Repeats and neighbours change no record here and cost more to read, so they are looked for once a minute.
-	page.Version = digest(fmt.Sprint(rec.Ref(), rec.Flag, rec.Partial, display.Position(rec), page.Steps, f.Pauses, h.now().Truncate(time.Minute)))
+	page.Version = digest(fmt.Sprint(rec.Ref(), rec.Flag, display.Position(rec), page.Steps, f.Pauses, h.now().Truncate(time.Minute)))
 	return page, nil
 }
 
@@ -118,7 +118,7 @@ func (h *handler) complete(ctx context.Context, page *intentPage) (err error) {
 	}
 	page.Form = newForm(rec, page.Actor, page.Args, page.Typed)
 	page.Form.Folded = page.Form.Folded || page.Done != ""
-	page.Decision = digest(fmt.Sprint(rec.Ref(), rec.Flag, rec.Partial, page.Form.Deciding()))
+	page.Decision = digest(fmt.Sprint(rec.Ref(), rec.Flag, page.Form.Deciding()))
 	page.Owner, page.Stored = ownerOf(ctx, rec.ID), stored(rec, page.Actor.ID)
 	signed, err := h.signatures(ctx, rec)
 	if err != nil {

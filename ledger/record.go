@@ -168,7 +168,7 @@ func (r Record) NeedsPerson() bool {
 type Ref string
 
 // Ref returns a reference that goes stale when r's round, state, attempts,
-// requester, arguments or approval request change.
+// requester, arguments or approval request change, or part of its effect is found.
 func (r Record) Ref() Ref {
 	var approval string
 	if r.Approval != nil {
@@ -177,6 +177,9 @@ func (r Record) Ref() Ref {
 	h := sha256.New()
 	fmt.Fprintf(h, "%s %d %d %q %s ", r.State, r.Attempts, len(r.Steps), r.Actor.ID, approval)
 	h.Write(r.Args)
+	if r.Partial { // "it did not happen" must not be said over a finding that the person has not seen
+		fmt.Fprint(h, " partial")
+	}
 	return Ref(fmt.Sprintf("%s.%d.%x", r.ID, cmp.Or(r.KeyRound, r.Round), h.Sum(nil)[:16]))
 }
 
