@@ -14,6 +14,7 @@ tools:
   # has gone. One that only adds lines leaves no such proof, so there is no lag: "not
   # found" never counts, and a person decides. markdown.yaml settles those too.
   edit_file:
+    timeout: 30s
     lookup:
       tool: read_text_file
       args: '{"path": args.path}'

@@ -8,6 +8,7 @@ tools:
     idempotent: true
 
   edit_file:
+    timeout: 30s
     mark: edits.newText
     mark_as: "<!-- KEY -->"
     lookup:
