@@ -172,6 +172,9 @@ func (l *Layer) Erase(ctx context.Context, seen ledger.Ref, note string) error {
 // The key is the text of a NAME.key from "execlayer keygen". A log that another
 // key has signed is extended only if that key's NAME.pub is among formerKeys.
 //
+// If the ledger has no log, a layer's first checkpoint begins one and logs a
+// warning. A later one returns an error that wraps [ledger.ErrDamaged].
+//
 // A layer's first checkpoint, and one a day, looks through the whole trail. The
 // others may leave an event that was stored over ten minutes late until then.
 func (l *Layer) Checkpoint(ctx context.Context, signingKey string, formerKeys ...string) ([]byte, error) {

@@ -39,8 +39,8 @@ func checkProgress(r *machine.Record, e *ledger.Event) string {
 		return "its tool has been changed"
 	case r.Round < e.Round || r.Updated.Before(e.Time):
 		return "it has been put back to before that event"
-	case r.Erased && (r.Args != nil || r.Output != nil):
-		return "it is marked as erased, and holds arguments or an output"
+	case r.Erased && (r.Args != nil || r.Output != nil || r.RequestText != "" || r.Reason != ""):
+		return "it is marked as erased, and holds arguments, an output, a request's text or a reason"
 	case r.Round == e.Round && e.State == ledger.Succeeded && r.State != ledger.Succeeded && r.State != ledger.Undone:
 		return fmt.Sprintf("it had succeeded, and is now %q", r.State)
 	}
@@ -60,35 +60,6 @@ func checkApproval(r *machine.Record, e *ledger.Event) string {
 		return "it does not list that approver"
 	case hex.EncodeToString(r.Digest[:]) != e.Digest, r.Args != nil && e.Args != nil && !bytes.Equal(r.Args, e.Args):
 		return "its arguments are not those that were approved"
-	}
-	return ""
-}
-
-// checkLikeness compares the record's content with what it was when e was signed.
-// That is possible if it has had no event since, or had succeeded, which is final.
-func checkLikeness(r *machine.Record, e witnessed) string {
-	was := e.witness.Record
-	if was == nil || r.Round != e.Round {
-		return ""
-	}
-	now := likenessOf(r, e.witness.Salt)
-	still := now.Updated.Equal(was.Updated) && (now.Events == was.Events || r.Erased && was.State.Settled())
-	var none machine.Digest
-	switch {
-	case !still && was.State != ledger.Succeeded:
-		return ""
-	case now.Parties != was.Parties:
-		return "its requester, its approvers or the digest of its arguments have been changed"
-	case still && was.State.Settled() && r.State != was.State && !r.Erased:
-		return fmt.Sprintf("it was %q, and is now %q", was.State, r.State)
-	case r.Erased:
-		return ""
-	case now.Events < was.Events:
-		return "its history has been cut"
-	case now.Args != was.Args:
-		return "its arguments or its request's text have been changed"
-	case was.Output != none && r.State == ledger.Succeeded && now.Output != was.Output:
-		return "its output or remote ID has been changed"
 	}
 	return ""
 }

@@ -20,6 +20,7 @@ type Signing struct {
 	Former   PublicKeys // other keys whose log this one may take over
 	Now      func() time.Time
 	Since    time.Time        // look only at events from this time on; zero: at all of them
+	HadLog   bool             // the signer has seen a log here, so it must not begin one
 	Progress func(events int) // may be nil
 }
 
@@ -172,6 +173,9 @@ func (c *checkpointer) extend(ctx context.Context, log openLog, batches []record
 	if err := checkEnd(ctx, c.db, log.head, log.said.Entries); err != nil {
 		return err
 	}
+	if log.head.Checkpoint == nil && (c.HadLog || c.signed.Note != nil) {
+		return damaged(`its log has been removed since the last checkpoint, and a new one would sign whatever was changed; find out why, and then begin one with "execlayer checkpoint" or by restarting`)
+	}
 	if err := c.db.ExtendLog(ctx, head, entries, witnesses); err != nil {
 		return err
 	}
@@ -216,6 +220,9 @@ func (c *checkpointer) witness(ctx context.Context, batches []records.Batch, pos
 			w.Events[j].Print = [4]byte(h[:])
 		}
 		entries[i] = records.LogEntry{Batch: batches[i].Key, Events: len(each), Sum: all, Retention: retention, Pruned: prunedBefore(events[i])}
+		if !entries[i].Pruned.IsZero() {
+			entries[i].Logged = c.Now()
+		}
 	}
 	return entries, witnesses, nil
 }

@@ -75,18 +75,33 @@ func batchHash(events []ledger.Event, witnesses []records.EventWitness) (each []
 func likenessOf(r *machine.Record, salt []byte) *records.Likeness {
 	// Fields are picked one by one, so that a field added later changes no hash.
 	parties := ledger.Record{Tool: r.Tool, Actor: r.Actor, IdempotencyKey: r.IdempotencyKey, RequestID: r.RequestID, Conversation: r.Conversation}
+	var approval ledger.Approval
 	if r.Approval != nil {
-		parties.Approval = &ledger.Approval{ID: r.Approval.ID, Roles: r.Approval.Roles, Needed: r.Approval.Needed}
+		approval = ledger.Approval{ID: r.Approval.ID, Roles: r.Approval.Roles, Needed: r.Approval.Needed}
 		for _, a := range r.Approval.Approvers {
-			parties.Approval.Approvers = append(parties.Approval.Approvers, ledger.Approver{Actor: a.Actor, Time: a.Time, Signature: a.Signature})
+			approval.Approvers = append(approval.Approvers, ledger.Approver{Actor: a.Actor, Time: a.Time, Signature: a.Signature})
 		}
 	}
-	l := &records.Likeness{State: r.State, Updated: r.Updated, Events: len(r.History) + r.Omitted, Parties: sum(wire.Marshal(&parties), r.Digest[:])}
-	if r.Args != nil {
-		l.Args = sum(salt, r.Args, r.SecretSum[:], []byte(r.RequestText))
+	l := &records.Likeness{
+		State: r.State, Updated: r.Updated, Events: len(r.History) + r.Omitted, Erased: r.Erased,
+		Parties: sum(wire.Marshal(&parties), r.Digest[:]), Approval: sum(wire.Marshal(&approval)), RemoteID: sum([]byte(r.RemoteID)),
+		Args: sum(salt, r.Args, r.SecretSum[:], []byte(r.RequestText)), Reason: sum(salt, []byte(r.Reason)),
+		Opening: openingHash(r.History, salt),
 	}
 	if r.Output != nil {
-		l.Output = sum(salt, r.Output, []byte(r.RemoteID))
+		l.Output = sum(salt, r.Output)
 	}
 	return l
+}
+
+// openingEvents is how many of its first events a history keeps, however long it grows.
+const openingEvents = 16
+
+// openingHash hashes the part of a history that only erasure removes.
+func openingHash(history []ledger.Event, salt []byte) machine.Digest {
+	parts := [][]byte{salt}
+	for i := range min(len(history), openingEvents) {
+		parts = append(parts, wire.Marshal(&history[i]))
+	}
+	return sum(parts...)
 }

@@ -131,9 +131,10 @@ func TestARewrittenLogIsNeitherVerifiedNorSignedAgain(t *testing.T) {
 	_, err = s.Checkpoint(t.Context(), s.key.signing)
 	require.ErrorIs(t, err, ledger.ErrDamaged)
 
-	// With no log at all, the next checkpoint begins one, and only the kept checkpoint tells.
+	// With no log at all, a new process begins one, and only the kept checkpoint tells.
 	s.restore("L", nil)
-	s.checkpoint()
+	_, err = s.open(s.store, execlayer.Config{}).Checkpoint(t.Context(), s.key.signing)
+	require.NoError(t, err)
 	s.unsound(kept, "the log has been replaced")
 }
 

@@ -34,7 +34,7 @@ type Report struct {
 	Retention     time.Duration // the shortest under which a trimmed event was signed
 }
 
-// clockSkew is how much sooner than the verifier's clock another may end a retention.
+// clockSkew is how far ahead of the verifier's or the signer's clock another may be.
 const clockSkew = 5 * time.Minute
 
 // Verify checks the log against its checkpoint and the kept ones, the trail
@@ -113,8 +113,9 @@ func (v *verifier) checkLog(ctx context.Context) error {
 		}
 		for len(entries) > 0 {
 			n, events := 0, 0
-			for ; n < len(entries) && events < stepEvents; n++ {
-				events += entries[n].Events
+			// A step ends at a prune, which says more of the entries before it than of those after.
+			for pruned := false; n < len(entries) && events < stepEvents && !pruned; n++ {
+				events, pruned = events+entries[n].Events, !entries[n].Pruned.IsZero()
 			}
 			if err := cmp.Or(v.checkEntries(ctx, entries[:n]), v.pacer.rest(ctx)); err != nil {
 				return err
@@ -147,7 +148,25 @@ func (v *verifier) checkEntries(ctx context.Context, entries []records.LogEntry)
 		}
 		intents.add(events, batches[i].Witness)
 	}
-	return intents.each(ctx, v.db, v.checkRecord)
+	if err := intents.each(ctx, v.db, v.checkRecord); err != nil {
+		return err
+	}
+	v.notePrune(entries[len(entries)-1])
+	return nil
+}
+
+// notePrune lets a signed prune account for the records that are gone. Anyone can
+// write one, with any date. So of the entries after it, it accounts only for events
+// from before it was signed, or it would excuse every deletion to come.
+func (v *verifier) notePrune(e records.LogEntry) {
+	if v.orphan != nil && v.orphan.Time.Before(e.Pruned) {
+		v.orphan = nil
+	}
+	before := e.Pruned
+	if limit := e.Logged.Add(clockSkew); before.After(limit) {
+		before = limit
+	}
+	v.pruned = later(v.pruned, before)
 }
 
 // grow adds an entry to the tree, and checks the checkpoints that end with it.
@@ -155,7 +174,6 @@ func (v *verifier) grow(e records.LogEntry) error {
 	if err := v.tree.add(e.Leaf()); err != nil {
 		return err
 	}
-	v.pruned = later(v.pruned, e.Pruned)
 	// One that a former key signed is passed over: the latest covers it too.
 	if s, err := v.Keys.OpenCheckpoint(e.Checkpoint); err == nil {
 		if err := v.checkRoot(s); err != nil {

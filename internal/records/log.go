@@ -32,6 +32,7 @@ type LogEntry struct {
 	Sum       machine.Digest `wire:"3"` // of the events' hashes, in order
 	Retention time.Duration  `wire:"4"` // the batch may not be removed sooner
 	Pruned    time.Time      `wire:"5"` // the batch says that records older than this were pruned
+	Logged    time.Time      `wire:"7"` // by the signer's clock; set only with Pruned
 
 	// Checkpoint is set on the last entry of each write, and is no part of the
 	// leaf. It narrows down where a log has been rewritten.
@@ -67,9 +68,15 @@ type Likeness struct {
 	State   ledger.State   `wire:"1"`
 	Updated time.Time      `wire:"2"`
 	Events  int            `wire:"3"` // in its history, with those omitted
-	Parties machine.Digest `wire:"4"` // all that erasure leaves: who asked and who approved
-	Args    machine.Digest `wire:"5"` // salted; zero if they were erased
+	Parties machine.Digest `wire:"4"` // who asked, and the digest of the arguments
+	Args    machine.Digest `wire:"5"` // salted, with the request's text
 	Output  machine.Digest `wire:"6"` // salted; zero if there was none
+
+	Approval machine.Digest `wire:"7"`
+	RemoteID machine.Digest `wire:"8"`  // not salted: it outlasts erasure, and the salt does not
+	Reason   machine.Digest `wire:"9"`  // salted
+	Opening  machine.Digest `wire:"10"` // salted; of the first events of its history
+	Erased   bool           `wire:"11"`
 }
 
 func witnessKey(k BatchKey) string { return witnessPrefix + string(k) }

@@ -94,11 +94,15 @@ func (d *Desk) Checkpoint(ctx context.Context, signingKey string, formerKeys []s
 
 	now := d.Process.Now()
 	next := sweep{now, now}
-	if before := d.swept.Load(); before != nil && now.Sub(before.whole).Abs() < sweepEvery {
+	before := d.swept.Load()
+	if s.HadLog = before != nil; s.HadLog && now.Sub(before.whole).Abs() < sweepEvery {
 		s.Since, next.whole = before.last.Add(-lateEvents), before.whole
 	}
 	d.Journal.EmitNow()
 	signed, err := evidence.Checkpoint(ctx, d.Journal.DB, s)
+	if signed.Begun {
+		d.Process.Log.Warn("execlayer: began a new log of the audit trail; if this ledger had one before, it has been removed", "log", signed.Log)
+	}
 	switch {
 	case err != nil && d.Process.Closed():
 		return nil, process.ErrClosed
