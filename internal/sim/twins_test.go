@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"example.com/execlayer"
@@ -51,7 +52,7 @@ func (w *world) customer(k kind, op string, tab int) {
 		pause := d.upTo([]time.Duration{10 * time.Millisecond, time.Second, 3 * time.Second}[d.IntN(3)])
 		if heard && d.fault(250) {
 			w.note("fault: turn died", o.Nonce)
-		} else if heard && w.movesOn(u, d, reply) && reply.Receipt != "" {
+		} else if heard && w.movesOn(u, d, reply) && reply.Receipt != "" && !tellsOfOthers(reply) {
 			o.Receipt = reply.Receipt
 		}
 		switch d.IntN(8) {
@@ -83,6 +84,10 @@ func (w *world) movesOn(u *wish, d dice, reply execlayer.Reply) bool {
 	u.settled, u.asked = append(u.settled, reply.IntentID), append(u.asked, w.now())
 	return true
 }
+
+// tellsOfOthers reports whether a reply quotes more intents than the one that it names.
+// Its receipt clears them all, and one of them may be the user's latest wish.
+func tellsOfOthers(reply execlayer.Reply) bool { return strings.Count(reply.Message, `"nonce"`) > 1 }
 
 // insist repeats one call from ever new conversations, whatever it is told. Each
 // is a wish of its own, and only a doubt, a job or a rejection must stop it.
