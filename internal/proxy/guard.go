@@ -50,7 +50,11 @@ func gist(output []byte) string {
 	if !json.Valid(output) {
 		return string(output)
 	}
-	return cmp.Or(errorText(stored(nil, output)), string(output))
+	answer := stored(nil, output)
+	if blocks := answer.Result.Get("content").Items(); len(blocks) > 0 && answer.Result.Get("_meta", metaFound) != nil {
+		return blocks[0].Get("text").Text() // what the lookup found, without the proxy's note
+	}
+	return cmp.Or(errorText(answer), string(output))
 }
 
 // mayHaveLeft reports whether the client has had no answer for so long that it may have timed out.

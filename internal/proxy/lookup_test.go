@@ -128,6 +128,7 @@ func TestALookupFindsAWriteWhoseReplyWasLost(t *testing.T) {
 	requireBytes(t, "1152921504606846976", m.Result.Get("structuredContent", "id"))
 	require.Equal(t, "1152921504606846976", d.stored(intentOf(m)).RemoteID)
 	require.Contains(t, d.effects, `{"limit":50,"subject":"Mug"}`)
+	require.Contains(t, textOf(d.try("create", ticket)), `"item":""}. If`, "the reply quotes the found result without the proxy's own note")
 
 	copied := fmt.Sprintf(`{"subject":"Mug","body":%q}`, d.column("body")[0])
 	d.try("create", confirming(t, copied, d.try("create", copied)))

@@ -3,6 +3,7 @@ package reply
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +36,7 @@ func standing(r *machine.Record, now time.Time) string {
 // InConflict answers a call, made in the transaction txn if any, that contradicts r.
 func InConflict(r *machine.Record, txn string, now time.Time) *Result {
 	text := "An earlier call of %s for the same operation, with different arguments, %s (intent %s). This call sent nothing. " +
-		"Repeat the earlier arguments for its outcome; a deliberate second operation needs an identity of its own."
+		"Repeat the earlier arguments for its outcome. A deliberate second operation has to be marked as separate."
 	if r.Bound && r.Transaction != txn {
 		text = "An earlier call of %s for the same operation %s (intent %s), as a step of a transaction that has not ended. " +
 			"This call sent nothing. Ask again once that transaction ends."
@@ -126,6 +127,11 @@ func Question(holders []Holder, receipt string, now time.Time) *Result {
 		words = append(words, "If you are trying that again, in any words, stop: it could happen twice.")
 	default:
 		words = append(words, "If that is what you are trying to do, it is in hand: do not ask for it again.")
+	}
+	if slices.ContainsFunc(holders, func(h Holder) bool { return h.WaitsForPerson() }) {
+		// A model that confirms "make that 150" would leave two requests, and both could be approved.
+		words = append(words, "Calling again does not change or cancel a request that is waiting, and both could run. "+
+			"If the user wants it changed, tell them that a person has to reject it first.")
 	}
 	if !first.Twin {
 		only = "Only if this call is for something else, which the user wants as well"

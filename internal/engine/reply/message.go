@@ -101,7 +101,7 @@ func describe(r *machine.Record, status Status, replayed bool) string {
 		if r.Flag != "" {
 			return text + " A person has to check. Repeat this same call later to learn what they found."
 		}
-		return text + " It is being checked. Repeat this same call to learn the outcome."
+		return text + " It is not settled yet. Repeat this same call to learn the outcome."
 	}
 }
 

@@ -230,6 +230,8 @@ func waitingTwinCanBeConfirmed(t *testing.T, w *world) {
 	large, larger := refundOf(1, 249_00), refundOf(1, 300_00)
 	a.askApproval(249_00)
 	require.Equal(t, execlayer.AwaitingApproval, a.expect(chat("b", "2"), execlayer.Held, "refund", large).Earlier)
+	// A later message cannot change the amount, and a model that tries is told so.
+	require.Contains(t, a.expect(alice("r2"), execlayer.Held, "refund", larger).Message, "a person has to reject it first")
 	// In its own request the second replaces the first, and says how to have both.
 	receipt := a.receiptOf(alice("r1"), execlayer.AwaitingApproval, "refund", larger)
 	a.refund("r1", execlayer.AwaitingApproval, with(large, receipt))
