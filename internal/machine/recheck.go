@@ -18,16 +18,16 @@ import (
 // tried, if the lookup keeps failing.
 const recheckPatience = 24 * time.Hour
 
-// planRechecks plans the rechecks of a round that has just ended.
+// planRechecks plans the rechecks of a round that has just ended or been displaced.
 func (t *transition) planRechecks() {
 	if t.Terms.Recheck == 0 || t.Attempts == 0 || t.State == ledger.Undone {
 		return
 	}
 	w := t.ownFollowUp()
-	w.Last, w.Failures = t.Settled.Add(max(t.Terms.Recheck, t.Terms.LookupLag)), 0
+	w.Last, w.Failures = t.stamp().Add(max(t.Terms.Recheck, t.Terms.LookupLag)), 0
 	// With no lag declared, an early look could only raise a false alarm.
 	if w.Next = w.Last; t.Terms.LookupLag > 0 {
-		w.Next = t.Settled.Add(t.Terms.LookupLag)
+		w.Next = t.stamp().Add(t.Terms.LookupLag)
 	}
 	t.setFollowUp(w)
 }

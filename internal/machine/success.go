@@ -58,6 +58,9 @@ func (t *transition) revive(from *Record, contradicts, newsToCome bool) {
 	if from.IdempotencyKey != t.IdempotencyKey {
 		// The round that succeeded takes the place of the one that replaced it,
 		// which must not go on to cause a second effect.
+		if !t.State.Settled() {
+			t.planRechecks() // what it has sent may still land, and nothing else would look
+		}
 		t.supersede("")
 		if newsToCome {
 			t.Lost, t.Round = t.Round, t.Round+1 // its waiting caller must not be told that it was done
