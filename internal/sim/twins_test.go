@@ -42,7 +42,8 @@ func (w *world) customer(k kind, op string, tab int) {
 		d := w.dice(o.Nonce)
 		o.Review = d.IntN(6) == 0
 		reply, heard := w.try(d, k, o, request)
-		if heard && reply.Status == execlayer.Held && reply.IntentID == passes[o.Receipt] {
+		// A success that the ledger has yet to store is still in doubt there, and rightly holds.
+		if heard && reply.Status == execlayer.Held && reply.Earlier.Done() && reply.IntentID == passes[o.Receipt] {
 			w.violate("%s was held by the success that its receipt clears", o.Nonce)
 		}
 		// A job's success can be taken back, and its intent then begins another round.
