@@ -3,6 +3,7 @@ package console_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -121,4 +122,23 @@ func TestDidNotHappenIsRefusedFromAPageThatPredatesAPartialFinding(t *testing.T)
 		require.Equal(t, "Partial", seen.part("status").text())
 	}
 	require.Equal(t, "Failed", seen.press("did-not-happen").part("status").text())
+}
+
+func TestLookupsNeitherMoveAnUnknownToAnotherDayNorBuryItsStory(t *testing.T) {
+	a := newApp(t)
+	execlayer.MustWrap(a.layer, execlayer.Tool[refund, receipt]{Name: "searched", Run: a.bank.Run, KeyFields: []string{"order"},
+		Lookup: func(context.Context, refund) (receipt, bool, error) {
+			return receipt{}, false, errors.New("the search is down")
+		}})
+	a.bank.Script(execlayertest.LoseReply)
+	day := a.clock.Now().UTC().Format(time.DateOnly)
+	id := a.ask("searched", refund{Order: 1}).IntentID
+	for range 30 {
+		a.clock.Advance(time.Hour)
+		require.Len(t, a.effects(), 1)
+	}
+	require.Equal(t, []string{id}, a.get("?view=search&from="+day+"&until="+day).rows())
+	timeline := a.intent(id).part("timeline").text()
+	require.Regexp(t, `The same \d+ more times, last at`, timeline)
+	require.Less(t, strings.Count(timeline, "the search is down"), 6)
 }

@@ -41,6 +41,17 @@ type toolCounts struct {
 	display.Counts
 }
 
+type cell struct {
+	Label string
+	Count int
+}
+
+// Cells returns the tool's row of the table.
+func (t toolCounts) Cells() []cell {
+	return []cell{{"Calls", t.Calls}, {"Succeeded", t.Succeeded}, {"Duplicates prevented", t.Prevented}, {"Doubled", t.Doubled},
+		{"Accepted", t.Accepted}, {"Unknown", t.Unknown}, {"Failed", t.Failed}, {"Rejected", t.Rejected}, {"Undone", t.Undone}, {"Refused", t.Refused}}
+}
+
 func (h *handler) showOutcomes(w http.ResponseWriter, r *http.Request) error {
 	f, err := h.frame(r, "outcomes", "Outcomes")
 	if err != nil {

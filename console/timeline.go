@@ -28,6 +28,8 @@ type entry struct {
 	Tag              string
 	InDoubt          bool // nobody could tell, after it, whether the effect had happened
 	Omitted          int  // events left out before it
+	Again            int  // lookups straight after it that found the same
+	Until            time.Time
 
 	told string // the status, if it records a reply
 }
@@ -72,9 +74,20 @@ func historyOf(r ledger.Record) timeline {
 			doubt = time.Time{}
 		}
 		v.InDoubt = !doubt.IsZero()
+		if n := len(t.Entries); n > 0 && v.echoes(t.Entries[n-1]) {
+			t.Entries[n-1].Again++
+			t.Entries[n-1].Until = v.Time
+			continue
+		}
 		t.Entries = append(t.Entries, v)
 	}
 	return t
+}
+
+// echoes reports whether v is a lookup that says only what the one before it did.
+// Hours of those would bury the rest of the story.
+func (v entry) echoes(before entry) bool {
+	return v.Wire == "look" && v.InDoubt && before.InDoubt && v.Omitted == 0 && v.Headline == before.Headline && v.Detail == before.Detail
 }
 
 // addRepeat puts a repeated call in its place.

@@ -50,7 +50,7 @@ func TestEffectsAreFoundByTheDayTheyHappenedAndCountedOnce(t *testing.T) {
 		b.open(address + "?view=outcomes&span=7d")
 		require.Equal(t, "4", b.text("#succeeded strong"))
 		require.Empty(t, b.text("#lacks"))
-		b.until(`$(".scroll").scrollLeft = 1000; $(".scroll").scrollLeft > 0 && $("tbody th").getBoundingClientRect().left >= 0`)
+		b.until(`$(".scroll").scrollWidth <= $(".scroll").clientWidth && $("td[data-label=Succeeded]").checkVisibility()`)
 	})
 }
 

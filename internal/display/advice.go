@@ -205,7 +205,7 @@ func standing(r ledger.Record, related []ledger.Record) string {
 	case ledger.Unknown:
 		return "It may have happened. The application is still trying to find out, and will flag it if it cannot."
 	case ledger.Succeeded:
-		if e, ok := lastDoubled(r); ok && e.Round == r.Round {
+		if e, ok := lastOf(r, ledger.EventDoubled); ok && e.Round == r.Round {
 			return "It happened more than once, and a person has dealt with that" + listed(RemoteIDs(r))
 		}
 		return "It happened."

@@ -62,7 +62,7 @@ func adviseStaleArgs(r ledger.Record) (why string, next []string) {
 func adviseDoubled(r ledger.Record) (why string, next []string) {
 	why = "It happened more than once: the service has several effects of one request."
 	keep, rest := "Keep one", ", and reverse the others by hand. The layer deletes nothing."
-	e, _ := lastDoubled(r)
+	e, _ := lastOf(r, ledger.EventDoubled)
 	of := r
 	if past, ok := doubledEarlier(r); ok {
 		of, why = past.Record, standing(r, nil)+because(r)

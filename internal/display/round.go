@@ -16,8 +16,9 @@ import (
 // order that was paid once and refused later.
 type Round struct {
 	ledger.Record
-	// When is when its effect became known or, if it had none, its last event.
-	// A later event, such as a webhook that adds an output, does not move an effect.
+	// When is when its effect became known, or when it was last sent if that is not
+	// known yet, or else its last event. So a webhook that adds an output does not move
+	// an effect to another day, and nor do the lookups of one that may have happened.
 	When time.Time
 	// Effect means that it happened, whether or not it was reversed later.
 	Effect bool
@@ -40,9 +41,11 @@ func Rounds(r ledger.Record) []Round {
 	latest := Round{Record: r, When: r.Updated, Effect: hadEffect(outcomeOf(r)) && !IsTransaction(r)}
 	if when, ok := happened[r.Round]; ok && hadEffect(r.State) {
 		latest.When = when
+	} else if e, ok := lastOf(r, ledger.EventSent); ok && e.Round == r.Round && (r.State == ledger.Unknown || r.State == ledger.Accepted) {
+		latest.When = e.Time
 	}
 	// A record keeps the IDs of a doubled effect into later rounds, whose own they are not.
-	if e, ok := lastDoubled(r); ok {
+	if e, ok := lastOf(r, ledger.EventDoubled); ok {
 		if i := slices.IndexFunc(rounds, func(past Round) bool { return past.Round == e.Round }); i >= 0 {
 			rounds[i].RemoteIDs, latest.RemoteIDs = r.RemoteIDs, nil
 		}
@@ -78,9 +81,9 @@ func replacedID(e ledger.Event) string {
 	return e.Detail
 }
 
-func lastDoubled(r ledger.Record) (ledger.Event, bool) {
+func lastOf(r ledger.Record, kind ledger.EventKind) (ledger.Event, bool) {
 	for _, e := range slices.Backward(r.History) {
-		if e.Kind == ledger.EventDoubled {
+		if e.Kind == kind {
 			return e, true
 		}
 	}
@@ -89,7 +92,7 @@ func lastDoubled(r ledger.Record) (ledger.Event, bool) {
 
 // doubledEarlier returns the round that was last found doubled, if a later one has replaced it.
 func doubledEarlier(r ledger.Record) (Round, bool) {
-	if e, ok := lastDoubled(r); ok {
+	if e, ok := lastOf(r, ledger.EventDoubled); ok {
 		for _, past := range Rounds(r) {
 			if past.Earlier && past.Round == e.Round {
 				return past, true
