@@ -24,7 +24,7 @@ func (t *transition) takeAcceptance(from *Record, remoteID string, fromAttempt b
 		return
 	}
 	// Two attempts that each got a job of their own may each have an effect.
-	contradicts := w.Accepted || from.Serial <= t.Disproved && (fromAttempt || !own)
+	contradicts := w.Accepted || t.givenUp(from) && (fromAttempt || !own)
 	switch {
 	case w.Accepted, from.Round <= t.Won && (own || !t.refusedSince(from)):
 		// A success is never overwritten. A webhook may simply have beaten Run's return.

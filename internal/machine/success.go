@@ -19,7 +19,7 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 	// The news contradicts the record if that attempt was declared to have had no
 	// effect. A lookup or a person vouches for the round and not for one attempt
 	// of it, so their word may be about a later attempt, and contradicts nothing.
-	contradicts := from.Serial <= t.Disproved && (event.Kind == ledger.EventSucceeded || !own)
+	contradicts := t.givenUp(from) && (event.Kind == ledger.EventSucceeded || !own)
 	// A recorded success is never overwritten, since callers have been given its
 	// output. Late news can only raise an alarm or supply an output that was missing.
 	if from.Round <= t.Won {
@@ -47,6 +47,24 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 	}
 	t.setOutput(res)
 	t.log(event)
+}
+
+// givenUp reports whether the attempt in from was declared to have had no effect.
+// Disproved alone would say so of a round that succeeded, once a later round has failed.
+func (r *Record) givenUp(from *Record) bool {
+	sent := slices.IndexFunc(r.History, func(e ledger.Event) bool {
+		return e.Kind == ledger.EventSent && e.Round == from.Round && e.Attempt == from.Attempts
+	})
+	if sent >= 0 && r.Omitted == 0 && from.Round < r.Round {
+		for _, e := range r.History[sent:] {
+			if e.Round != from.Round || e.State == ledger.Due || e.State == ledger.Failed {
+				break
+			} else if e.State == ledger.Succeeded {
+				return false
+			}
+		}
+	}
+	return from.Serial <= r.Disproved
 }
 
 // revive makes the round in from the one that stands, on news that the service

@@ -104,7 +104,10 @@ func (w *world) insist(k kind, op string) {
 
 // doubt is the time in which nobody can have known how an intent ended: from when
 // the layer said so until the service or a person first gave any word of it.
-type doubt struct{ since, answered time.Duration }
+type doubt struct {
+	since, answered time.Duration
+	lapsed          int // the attempt whose lapse began it
+}
 
 func (w *world) doubtOf(intent string) *doubt {
 	if w.doubts[intent] == nil {
@@ -119,7 +122,12 @@ func (w *world) watchDoubt(e ledger.Event) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if d := w.doubtOf(e.IntentID); d.since == 0 {
-			d.since = w.now()
+			if d.since = w.now(); e.Kind == ledger.EventLapsed {
+				d.lapsed = e.Attempt
+			}
+		} else if e.Kind == ledger.EventInDoubt && e.Attempt == d.lapsed {
+			// Its process was alive, and a renewal may have taken the lapse back.
+			d.since, d.lapsed = w.now(), 0
 		}
 	}
 }
