@@ -69,7 +69,8 @@ func (s *site) storm(ago time.Duration) {
 				cmd := exec.Command(os.Args[0])
 				cmd.Dir, cmd.Stderr, cmd.Env = s.dir, &stderr, append(os.Environ(), envWriter+"="+s.where, envAgo+"="+ago.String())
 				out, _ := cmd.StdoutPipe()
-				if !assert.NoError(s.t, cmd.Start()) {
+				if err := cmd.Start(); err != nil {
+					s.t.Error(err)
 					return
 				}
 				_, _ = out.Read(make([]byte, 1))
