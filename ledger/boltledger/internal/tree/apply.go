@@ -22,7 +22,7 @@ type Write struct {
 
 // Apply returns the tree's root after storing entries, which are in order of key
 // and delete their keys if absent, and the writes, in order of key, that make it
-// so. It changes nothing itself. The writes may share the entries' values.
+// so. It changes nothing but the cache. The writes may share the entries' values.
 func (t Tree) Apply(entries []ledger.Entry) (Root, []Write, error) {
 	e := &edit{Tree: t}
 	height := max(t.Root.Height, 1)
@@ -146,7 +146,9 @@ func (e *edit) store(old Ref, height uint8, low []byte, items []item) (links []i
 		for ; n < len(items) && (n < 2 || len(b) < share && len(b)+items[n].size() <= pages.MaxValue); n++ {
 			b = appendField(appendField(b, items[n].key), items[n].body)
 		}
-		links = append(links, item{low, e.put(nodeKind(height), old, b).append(nil)})
+		ref := e.put(nodeKind(height), old, b)
+		_, _ = e.keep(ref, b) // only saves the next calls from reading it back
+		links = append(links, item{low, ref.append(nil)})
 		if n < len(items) {
 			if low = items[n].key; height == 1 {
 				low = separator(items[n-1].key, low)

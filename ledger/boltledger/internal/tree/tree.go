@@ -30,8 +30,11 @@ type Chunks interface {
 	Read(dst []byte, first uint64, n int) ([]byte, error)
 }
 
-// Cache keeps some checked nodes. They are found by checksum, so it never goes stale.
-type Cache [8192]atomic.Pointer[node]
+// Cache keeps some checked nodes. A hit must match by checksum, so it never goes stale.
+type Cache [1 << cacheBits]atomic.Pointer[node]
+
+// cacheBits makes a full cache about 16 MB.
+const cacheBits = 14
 
 // Tree reads one state of a tree. It is safe for concurrent use.
 type Tree struct {
@@ -76,7 +79,10 @@ func (t Tree) blob(k kind, r Ref) ([]byte, error) {
 	return b, err
 }
 
-func (t Tree) slot(r Ref) *atomic.Pointer[node] { return &t.Cache[r.Sum%uint64(len(t.Cache))] }
+// slot goes by id, so that a node which is rewritten evicts its own old copy, and no other node.
+func (t Tree) slot(r Ref) *atomic.Pointer[node] {
+	return &t.Cache[r.ID*0x9e3779b97f4a7c15>>(64-cacheBits)] // Fibonacci hashing
+}
 
 func (t Tree) node(r Ref, height uint8) (*node, error) {
 	if n := t.slot(r).Load(); n != nil && n.ref == r {
@@ -86,6 +92,11 @@ func (t Tree) node(r Ref, height uint8) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
+	return t.keep(r, b)
+}
+
+// keep caches the node whose bytes, which match r, are b.
+func (t Tree) keep(r Ref, b []byte) (*node, error) {
 	starts, d := make([]uint16, 0, 128), decoder{rest: b, bad: len(b) > math.MaxUint16}
 	for len(starts) == 0 || len(d.rest) > 0 {
 		starts = append(starts, uint16(len(b)-len(d.rest)))
