@@ -14,7 +14,7 @@ import (
 
 const (
 	// logLimit bounds the log's bytes, and so the work of opening a ledger and the pause of a checkpoint.
-	logLimit = 1 << 20
+	logLimit = 2 << 20
 	// logCommits empties the log sooner when commits are small, as a lone caller's are.
 	// A checkpoint then costs them little each, and a short log saves each a page or two.
 	logCommits = 256
