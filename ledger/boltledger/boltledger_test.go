@@ -66,11 +66,11 @@ func TestTheSpaceOfOldValuesIsReused(t *testing.T) {
 	t.Parallel()
 	path := tempPath(t)
 	s := open(t, path)
-	for range 40 {
+	for range 80 {
 		_, err := s.Swap(t.Context(), set("k", strings.Repeat("v", 200<<10)))
 		require.NoError(t, err)
 	}
-	require.Less(t, fileSize(t, path), int64(2<<20))
+	require.Less(t, fileSize(t, path), int64(4<<20))
 }
 
 func TestMustExistCreatesNothing(t *testing.T) {

@@ -36,7 +36,7 @@ func TestCareKeepsUpWithWritesThatGoOnMeanwhile(t *testing.T) {
 	t.Parallel()
 	const keys = 6000
 	path, backup, want := tempPath(t), tempPath(t), contents{}
-	s, other, r := open(t, path), open(t, path, boltledger.LogLimit(64<<10)), rand.New(rand.NewPCG(1, 1))
+	s, other, r := open(t, path, boltledger.LogLimit(1<<20)), open(t, path, boltledger.LogLimit(64<<10)), rand.New(rand.NewPCG(1, 1))
 	require.NoError(t, want.swap(t.Context(), s, randomChanges(r, keys, keys)...))
 	meanwhile := func(care func(context.Context, boltledger.Progress) error) {
 		var reports []float64
