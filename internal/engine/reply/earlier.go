@@ -143,7 +143,12 @@ func Question(holders []Holder, receipt string, now time.Time) *Result {
 
 // Offer adds the receipt with which the same call would be another operation.
 func (r *Result) Offer(receipt string) {
-	r.offer("Only if the user wants another one as well", receipt)
+	condition := "Only if the user wants another one as well"
+	if r.replaced {
+		// The same call again would do this one twice, and the dropped one never.
+		condition = "Only if the user wants the dropped one as well, and with its arguments in place of these"
+	}
+	r.offer(condition, receipt)
 }
 
 func (r *Result) offer(condition, receipt string) {
@@ -160,6 +165,7 @@ func (r *Result) Replaced(args json.RawMessage) {
 	if args != nil {
 		with = " with " + quote(args)
 	}
+	r.replaced = true
 	r.add("This call replaced an earlier request" + with + ", which was still waiting. That one is dropped, and will not run.")
 }
 

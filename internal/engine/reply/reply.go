@@ -76,6 +76,8 @@ type Result struct {
 	// Key and Place are those of the round that it reports, if that was read from the record.
 	Key   string
 	Place time.Time
+
+	replaced bool // the call took the place of a waiting request
 }
 
 // Error carries a Result out of a function that returns an error. The root

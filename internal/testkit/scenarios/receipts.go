@@ -18,7 +18,8 @@ import (
 
 func receipts(t *testing.T, open opener) {
 	group(t, open, "receipts",
-		tryAgainAfterADeadTurnRefundsOnce, twoMugsAndShippingInOneMessage, redeliveredConfirmationMakesNoThird, confirmedRepeatInAnotherRequestRunsOnce,
+		tryAgainAfterADeadTurnRefundsOnce, twoMugsAndShippingInOneMessage, droppedRequestIsAskedForAgain,
+		redeliveredConfirmationMakesNoThird, confirmedRepeatInAnotherRequestRunsOnce,
 		badReceiptCountsAsNone, receiptNeverClearsDoubt, rewordedKeyIsHeldAndCanBeConfirmed, receiptNeverClearsABusinessKey,
 		confirmingComesToAnEnd, twinsThatArriveTogetherStartOneEffect, waitingTwinCanBeConfirmed, policyDecidesOnConfirmations,
 		optingInNeverWeakensAHold, nestedCallsAndStepsAreNotAsked, quotesAreMaskedAndKeptOutOfTheTrail,
@@ -82,6 +83,16 @@ func twoMugsAndShippingInOneMessage(t *testing.T, w *world) {
 		w.after(2*day, a)
 		a.restart()
 	}
+}
+
+func droppedRequestIsAskedForAgain(t *testing.T, w *world) {
+	a, _ := w.governed(managerOver100, confirming(w.partialRefunds()))
+	television := refundOf(7, 249_00)
+	a.refund("1", execlayer.AwaitingApproval, television)
+	mug := a.refund("1", execlayer.Succeeded, refundOf(7, 20_00))
+	require.Contains(t, mug.Message, "the dropped one as well, and with its arguments in place of these")
+	a.refund("1", execlayer.AwaitingApproval, with(television, mug.Receipt))
+	w.paid(20_00)
 }
 
 func redeliveredConfirmationMakesNoThird(t *testing.T, w *world) {
