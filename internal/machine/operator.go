@@ -131,9 +131,17 @@ func (e MarkFailed) apply(t *transition) error {
 	return nil
 }
 
-// errOneOfSeveral refuses to undo a doubled round on a webhook's word. That may be
-// of the extra copy, which a person has reversed, and "undone" would invite a third.
-var errOneOfSeveral = fmt.Errorf("%w: it was doubled, so another of its effects may stand; if none does, say so with the command or the console", ErrStale)
+// errOneOfSeveral refuses a webhook's word where it may be of only one effect among
+// several. "Undone" would invite another, while one of them stands.
+var errOneOfSeveral = fmt.Errorf("%w: it was or may have been doubled, so another of its effects may stand; if none does, say so with the command or the console", ErrStale)
+
+// oneOfSeveral reports whether the success on record may not be the only effect that
+// was meant by it: it was doubled, it came late and displaced a later round, or an
+// earlier round has turned out to have succeeded too.
+func (r *Record) oneOfSeveral() bool {
+	_, earlier := r.findFollowUp(func(w FollowUp) bool { return w.Key != r.IdempotencyKey && w.State == ledger.Succeeded })
+	return r.Copies > 1 || r.keyRound() < r.Round || earlier && r.Alarm == ledger.FlagContradicted
+}
 
 // MarkUndone is outside word that the service took a success back, as when a
 // payment bounces. Saying it twice changes nothing.
@@ -150,7 +158,7 @@ func (e MarkUndone) apply(t *transition) error {
 		return nil
 	case t.State != ledger.Succeeded:
 		return fmt.Errorf("%w: it is %s, and only a success can be taken back; if it never happened, mark it failed", ErrStale, t.State)
-	case t.Copies > 1 && !e.AsSeen:
+	case t.oneOfSeveral() && !e.AsSeen:
 		return errOneOfSeveral
 	}
 	t.refund()

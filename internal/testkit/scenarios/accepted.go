@@ -21,6 +21,7 @@ func accepted(t *testing.T, open opener) {
 		webhookSettlesAnAcceptedJob, webhookCanBeatRunsReturn, wordOfAPastRoundNeverFailsTheNext, lateAcceptanceContradictsAFailure,
 		acceptedJobHoldsOnlyItsTwins, transactionWaitsForAnAcceptedStep, bouncedPaymentIsTakenBack, takenBackStepCannotCommit,
 		oldPageCannotFailALiveJob, failedJobWithANestedWriteCallsAPerson, wordOfOneCopyDoesNotUndoADoubledRound, pastRoundIsRefundedOnce,
+		bounceOfOneRoundDoesNotUndoAnother,
 	)
 }
 
@@ -288,6 +289,30 @@ func wordOfOneCopyDoesNotUndoADoubledRound(t *testing.T, w *world) {
 	require.ErrorIs(t, a.Layer().MarkFailed(operator(), a.byRemoteID("r2"), ""), execlayer.ErrStale)
 	a.inState(id, ledger.Accepted)
 	w.requests(2)
+}
+
+// A poll saw job-1 bounce, and the user asked again. The bank's webhooks then come late.
+func bounceOfOneRoundDoesNotUndoAnother(_ *testing.T, w *world) {
+	for bounced, paid := range map[string][]string{"job-1": {"job-1"}, "job-2": {"job-2", "job-1"}} {
+		w.run(bounced, func(t *testing.T, w *world) {
+			a := w.start(wrap(w.payouts()))
+			l := a.Layer()
+			w.bank.Script(job("job-1"), job("job-2"))
+			id := a.refund("1", execlayer.Pending, order7).IntentID
+			require.NoError(t, l.MarkFailed(operator(), a.byRemoteID("job-1"), "bounced"))
+			a.refund("2", execlayer.Failed, order7)
+			a.refund("3", execlayer.Pending, order7)
+			for _, remote := range paid {
+				require.NoError(t, l.MarkSucceeded(operator(), a.byRemoteID(remote), nil, ""))
+			}
+			require.ErrorIs(t, l.MarkUndone(operator(), a.byRemoteID(bounced), "returned"), execlayer.ErrStale)
+			require.NoError(t, l.MarkSucceeded(operator(), a.byRemoteID("job-2"), nil, ""))
+			a.is(id, ledger.Succeeded, ledger.FlagContradicted)
+			a.refund("4", execlayer.AlreadyDone, order7)
+			a.refund("5", execlayer.AlreadyDone, order7)
+			w.requests(2)
+		})
+	}
 }
 
 func pastRoundIsRefundedOnce(t *testing.T, w *world) {
