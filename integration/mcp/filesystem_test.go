@@ -212,6 +212,9 @@ func TestDraftedFileServes(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "notes.yaml")
 	require.NoError(t, os.WriteFile(file, []byte(draft), 0o600))
 
-	require.True(t, j.retry("same", proxied(t, append([]string{"--config", file}, j.server...)...)...).Meta.Reply.Replayed)
+	got := j.retry("same", proxied(t, append([]string{"--config", file}, j.server...)...)...)
 	require.Equal(t, 1, j.entries())
+	// A draft turns the guard on. The retry joins the write or, if that has just ended, is held with its reply.
+	require.True(t, got.Meta.Reply.Replayed || got.Meta.Reply.Status == "held", "%+v", got)
+	require.Contains(t, fmt.Sprint(got.Content), "+entry")
 }
