@@ -250,16 +250,12 @@ func (db *DB) Within(ctx context.Context, r *machine.Record) (string, error) {
 
 // Parent returns the intent that has r's request as an idempotency key. It may not exist.
 func (db *DB) Parent(ctx context.Context, r *machine.Record) (machine.Record, error) {
-	id := r.RequestID
-	if idBytes(id) == "" {
+	if idBytes(r.RequestID) == "" {
 		return machine.Record{}, nil
 	}
-	got, err := db.store.Get(ctx, roundPrefix+idBytes(id))
+	owner, err := db.byKey(ctx, r.RequestID)
 	if err != nil {
 		return machine.Record{}, err
 	}
-	if len(got[0].Value) == len(idBytes(id)) {
-		id = idAtEnd(string(got[0].Value))
-	}
-	return db.Load(ctx, id)
+	return db.Load(ctx, owner[0].ID)
 }
