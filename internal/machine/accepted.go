@@ -115,7 +115,7 @@ func (t *transition) pastWord(w FollowUp, state ledger.State, res Result, event 
 	case state == ledger.Succeeded:
 		t.lateSuccess(w, res, event)
 		return nil
-	case state == ledger.Undone && w.State != ledger.Succeeded:
+	case state == ledger.Undone && !w.State.Settled():
 		return fmt.Errorf("%w: round %d is %s, and only a success can be taken back", ErrStale, w.Round, w.State)
 	case state == ledger.Undone && w.Copies > 1:
 		return errOneOfSeveral

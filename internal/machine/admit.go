@@ -53,6 +53,8 @@ func Admit(r *Record, a Ask) Verdict {
 	case r.Bound && r.Transaction != p.Transaction:
 		// Its transaction may yet undo this step, so no outsider may rely on it.
 		return Conflict
+	case r.contested():
+		return choose(Join, Conflict)
 	}
 	switch r.State {
 	case ledger.Draft, ledger.AwaitingApproval:

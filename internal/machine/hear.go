@@ -31,6 +31,9 @@ func (s Status) open() bool {
 
 // Status returns what can truthfully be said of r.
 func (r *Record) Status(now time.Time) Status {
+	if r.contested() {
+		return Unknown
+	}
 	switch r.State {
 	case ledger.Draft:
 		return Drafted
@@ -108,7 +111,7 @@ func (t *transition) trackCaller(act *Action) {
 // hear notes that a reply reports how the round ended, if it has, or that the
 // service has accepted it. A caller who knows that has no reason to retry.
 func (t *transition) hear(actor, request string) {
-	if !t.State.Settled() && t.State != ledger.Accepted {
+	if !t.State.Settled() && t.State != ledger.Accepted || t.contested() {
 		return
 	}
 	if t.State.Settled() && t.Heard.IsZero() {

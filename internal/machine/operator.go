@@ -34,7 +34,10 @@ type Order struct {
 // are given. Without it, a click on an old page could approve arguments that the
 // person never saw.
 func (o Order) check(t *transition, states ...ledger.State) error {
-	switch {
+	switch _, round, _ := ParseRef(o.Seen); {
+	case round < t.Round:
+		// "It is now succeeded" would read as if the request that the person saw had run.
+		return fmt.Errorf("%w since you saw it: a later request has taken the place of that one; read it again", ErrStale)
 	case t.Ref() != o.Seen:
 		return fmt.Errorf("%w since you saw it, and is now %s; read it again", ErrStale, t.State)
 	case len(states) > 0 && !slices.Contains(states, t.State):
@@ -151,11 +154,15 @@ func (e MarkUndone) apply(t *transition) error {
 	if done, err := e.word(t, ledger.Undone, ledger.EventMarkedUndone, Result{}); done {
 		return err
 	}
+	w, _ := t.followUp(t.IdempotencyKey)
 	switch {
 	case t.Tool == TransactionTool || t.Undoes != "":
 		return fmt.Errorf("%w: only a tool's own effect can be taken back; mark the step", ErrStale)
 	case t.State == ledger.Undone:
 		return nil
+	case t.State == ledger.Failed && w.Accepted && !t.contested():
+		// A poll saw only the end of a job that was paid and returned. Its late "paid" must not revive it.
+		t.Won = t.Round
 	case t.State != ledger.Succeeded:
 		return fmt.Errorf("%w: it is %s, and only a success can be taken back; if it never happened, mark it failed", ErrStale, t.State)
 	case t.oneOfSeveral() && !e.AsSeen:
@@ -189,6 +196,7 @@ func (e ClearFlag) apply(t *transition) error {
 	case t.Alarm == "":
 		return nil
 	}
+	t.news = t.contested() // its requester was told "unknown", and can now be told how it ended
 	t.Alarm = ""
 	e.log(t, ledger.EventFlagCleared)
 	return nil

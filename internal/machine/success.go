@@ -49,6 +49,21 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 	t.log(event)
 }
 
+// contested reports whether the round ended with no effect while another part of
+// the intent may stand: the job of another round, a nested write, or half a batch.
+// "It did not happen" could be untrue, and would invite a second effect. So callers
+// hear "unknown", and no round begins, until a person clears the flag.
+func (r *Record) contested() bool {
+	if r.Alarm != ledger.FlagContradicted || r.Transaction != "" || r.Terms.Idempotent {
+		return false
+	}
+	if r.State == ledger.Undone {
+		return r.Serial > 1 // the only attempt ever made is the one that was taken back
+	}
+	// With an earlier success and no round followed, this was a deliberate repeat, and the flag is about that success.
+	return r.State == ledger.Failed && (r.Won == 0 || len(r.FollowUps) > 0)
+}
+
 // givenUp reports whether the attempt in from was declared to have had no effect.
 // Disproved alone would say so of a round that succeeded, once a later round has failed.
 func (r *Record) givenUp(from *Record) bool {

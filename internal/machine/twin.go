@@ -107,7 +107,7 @@ func (r *Record) Hints() []Hint {
 	if r.State == ledger.Succeeded {
 		until = later(until, r.RepeatsUntil)
 	}
-	if r.Holds && (!r.Done() || until.After(r.Latest)) {
+	if r.Holds && (!r.Done() || r.contested() || until.After(r.Latest)) {
 		for _, scope := range r.TwinScopes() {
 			hints = append(hints, Hint{scope, until})
 		}

@@ -25,10 +25,10 @@ func standing(r *machine.Record, now time.Time) string {
 		return "is awaiting approval"
 	case r.State == ledger.Accepted:
 		return "was accepted by the service, and is not finished"
-	case r.State.Settled():
-		return "is " + string(r.State)
 	case r.Status(now) == machine.Unknown:
 		return "has an unknown outcome and may have gone through"
+	case r.State.Settled():
+		return "is " + string(r.State)
 	}
 	return "is under way"
 }

@@ -20,7 +20,7 @@ func accepted(t *testing.T, open opener) {
 		acceptedJobIsPolledAndNeverSentAgain, acceptedJobThatFailsGivesItsChargeBack, acceptanceEndsDoubt, acceptedJobIsOverdueOnlyAfterExpiry,
 		webhookSettlesAnAcceptedJob, webhookCanBeatRunsReturn, wordOfAPastRoundNeverFailsTheNext, lateAcceptanceContradictsAFailure,
 		acceptedJobHoldsOnlyItsTwins, transactionWaitsForAnAcceptedStep, bouncedPaymentIsTakenBack, takenBackStepCannotCommit,
-		oldPageCannotFailALiveJob, failedJobWithANestedWriteCallsAPerson, wordOfOneCopyDoesNotUndoADoubledRound, pastRoundIsRefundedOnce,
+		oldPageCannotFailALiveJob, wordOfOneCopyDoesNotUndoADoubledRound, pastRoundIsRefundedOnce,
 		bounceOfOneRoundDoesNotUndoAnother,
 	)
 }
@@ -161,7 +161,6 @@ func wordOfAPastRoundNeverFailsTheNext(t *testing.T, w *world) {
 	}
 	for _, q := range []ledger.Query{{RemoteID: "job-1"}, {RemoteID: "job-2"}, {IdempotencyKey: w.keys()[0]}} {
 		require.NoError(t, l.MarkFailed(operator(), a.only(q).Ref(), "bounced"))
-		require.ErrorIs(t, l.MarkUndone(operator(), a.only(q).Ref(), ""), execlayer.ErrStale)
 	}
 	require.Equal(t, 3, a.is(id, ledger.Accepted, "").Round)
 
@@ -174,13 +173,7 @@ func wordOfAPastRoundNeverFailsTheNext(t *testing.T, w *world) {
 }
 
 func lateAcceptanceContradictsAFailure(t *testing.T, w *world) {
-	tool := w.refunds()
-	owner := w.stall(tool, execlayertest.Fail(retry.Accepted("job-1")))
-	b := w.start(wrap(tool))
-	owner.store.disconnect()
-	w.clock.Advance(2 * timeout)
-	require.Equal(t, execlayer.Unknown, owner.caller().Status)
-	require.NoError(t, b.markFailed(owner.id))
+	owner, b := w.giveUpOn(execlayertest.Fail(retry.Accepted("job-1")))
 	owner.store.heal()
 	owner.gate.open()
 	require.Equal(t, ledger.FlagContradicted, b.await(owner.id, ledger.Accepted).Flag)
@@ -262,16 +255,6 @@ func oldPageCannotFailALiveJob(t *testing.T, w *world) {
 	require.ErrorIs(t, a.Layer().MarkFailed(operator(), seen, "not at the bank"), execlayer.ErrStale)
 	a.refund("2", execlayer.Pending, order7)
 	w.requests(2)
-}
-
-func failedJobWithANestedWriteCallsAPerson(t *testing.T, w *world) {
-	inner, mail := w.emails()
-	a := w.nest(w.payouts(), inner, sendFirst)
-	w.bank.Script(job("job-1"))
-	id := a.refund("1", execlayer.Pending, order7).IntentID
-	require.NoError(t, a.Layer().MarkFailed(operator(), a.byRemoteID("job-1"), "declined"))
-	a.is(id, ledger.Failed, ledger.FlagContradicted)
-	require.Len(t, mail.Effects(), 1)
 }
 
 func wordOfOneCopyDoesNotUndoADoubledRound(t *testing.T, w *world) {

@@ -18,7 +18,7 @@ type opener = func(*testing.T) ledger.Store
 func Run(t *testing.T, open func(*testing.T) ledger.Store) {
 	t.Helper()
 	for _, topic := range []func(*testing.T, opener){
-		identity, arguments, declarations, rounds, holds, twins, receipts, accepted, rechecks,
+		identity, arguments, declarations, rounds, holds, twins, receipts, accepted, contested, rechecks,
 		writeFirst, callers, doubt, resends, leases, backgroundWork, passingTime,
 		chain, nesting, closing, bounds, overlap, operators, authority,
 		operations, deploys,
