@@ -36,13 +36,19 @@ func standing(r *machine.Record, now time.Time) string {
 // InConflict answers a call, made in the transaction txn if any, that contradicts r.
 func InConflict(r *machine.Record, txn string, now time.Time) *Result {
 	text := "An earlier call of %s for the same operation, with different arguments, %s (intent %s). This call sent nothing. " +
-		"Repeat the earlier arguments for its outcome. A deliberate second operation has to be marked as separate."
+		"Repeat the earlier arguments for its outcome. Do not try to get round this with other arguments or another tool."
 	if r.Bound && r.Transaction != txn {
 		text = "An earlier call of %s for the same operation %s (intent %s), as a step of a transaction that has not ended. " +
 			"This call sent nothing. Ask again once that transaction ends."
 	}
 	return &Result{Reply: Reply{Status: Conflict, IntentID: r.ID, Earlier: Status(r.Status(now)),
 		Message: fmt.Sprintf(text, r.Tool, standing(r, now), r.ID)}}
+}
+
+// Quote adds the arguments that a call conflicts with. After a turn that died, a
+// model no longer knows them, and so could not repeat them.
+func (r *Result) Quote(earlier json.RawMessage) {
+	r.add("The earlier arguments were " + quote(earlier) + ".")
 }
 
 // HeldBy answers a call that may be a retry of r in disguise.

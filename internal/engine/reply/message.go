@@ -78,11 +78,11 @@ func describe(r *machine.Record, status Status, replayed bool) string {
 		}
 		return name + " has been done, once, but its result is not available. Do not do it again."
 	case Failed:
-		return name + " did not happen" + Sentence(r.Reason)
+		return name + " did not happen" + Sentence(r.Reason) + notTriedAgain(replayed)
 	case Denied:
 		return name + " was rejected by a person, and did not happen" + Sentence(r.Reason)
 	case Undone:
-		return name + " happened and was then reversed" + Sentence(r.Reason)
+		return name + " happened and was then reversed" + Sentence(r.Reason) + notTriedAgain(replayed)
 	case Drafted:
 		return name + " has not happened. It is saved as a draft for a person to review and submit. Do not try another way."
 	case AwaitingApproval:
@@ -103,6 +103,14 @@ func describe(r *machine.Record, status Status, replayed bool) string {
 		}
 		return text + " It is not settled yet. Repeat this same call to learn the outcome."
 	}
+}
+
+// notTriedAgain keeps a model from taking an old failure for the result of a new try.
+func notTriedAgain(replayed bool) string {
+	if !replayed {
+		return ""
+	}
+	return " That was an earlier call, and this one sent nothing. Tell the user, and call again if they then ask for it."
 }
 
 func remoteID(r *machine.Record) string {

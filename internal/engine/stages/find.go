@@ -61,13 +61,24 @@ func Find(c *Call) Verdict {
 	case machine.Conflict:
 		// The answer is true whether or not this is stored.
 		_, _, _ = j.Apply(c.ctx, c.stored, machine.Conflicted{}, machine.Session{Terms: &c.tool.Terms})
-		return answer(c.offerOwn(reply.InConflict(present, c.proposal.Transaction, now), present))
+		res := reply.InConflict(present, c.proposal.Transaction, now)
+		if c.sharesChat(present) && !present.Matches(c.proposal.Digest) && c.mayRead(present) {
+			res.Quote(present.Args)
+		}
+		return answer(c.offerOwn(res, present))
 	case machine.Begin:
 	}
 	if c.expired() {
 		return answer(reply.Refusal(reply.Denied, c.name, fmt.Sprintf("its request is more than %v old; ask the user again", c.tool.Terms.Expiry), nil))
 	}
 	return goOn
+}
+
+// sharesChat reports whether r's arguments came from the caller's own conversation.
+// Anyone who guesses a business key reaches its intent, and must not learn them.
+func (c *Call) sharesChat(r *machine.Record) bool {
+	p := &c.proposal
+	return r.Actor.ID == p.Actor.ID && p.Conversation != "" && r.Conversation == p.Conversation
 }
 
 // ask describes the call to the machine. An intent that the application named

@@ -20,7 +20,8 @@ func rounds(t *testing.T, open opener) {
 		putEndsAsLastAsked, unheardPutIsReplayed, repeatAfterCountsFromHearing, namedIntentNeverRepeats,
 		untouchedKeyStartsAgain, untouchedKeyIsNotReusedForOtherArguments, refusalStandsForItsRequest,
 		unheardFailureIsReportedFirst, callWithoutRequestIsAlwaysAnother, storedRefusalNeedsANewKey,
-		rejectionStandsForItsRequest, staleRequestReplaysButStartsNothing,
+		rejectionStandsForItsRequest, staleRequestReplaysButStartsNothing, conflictQuotesOnlyItsOwnChat,
+		oldFailureIsToldAsOld, buttonOfAReplacedRequestSaysSo,
 	)
 }
 
@@ -259,4 +260,36 @@ func staleRequestReplaysButStartsNothing(_ *testing.T, w *world) {
 	a.refund("2", execlayer.Unknown, order8)
 	a.expect(asked, execlayer.Unknown, "refund", order8) // not even what a fresh request wants
 	w.requests(3)
+}
+
+func conflictQuotesOnlyItsOwnChat(t *testing.T, w *world) {
+	a := w.start(wrap(w.refunds()))
+	a.expect(chat("a", "1"), execlayer.Succeeded, "refund", order7)
+	require.Contains(t, a.expect(chat("a", "2"), execlayer.Conflict, "refund", order7Changed).Message, order7)
+	bob := execlayer.WithActor(chat("a", "3"), execlayer.Actor{ID: "bob"})
+	for _, stranger := range []context.Context{chat("b", "3"), alice("3"), bob} {
+		require.NotContains(t, a.expect(stranger, execlayer.Conflict, "refund", order7Changed).Message, order7)
+	}
+	w.requests(1)
+}
+
+func oldFailureIsToldAsOld(t *testing.T, w *world) {
+	a := w.start(wrap(w.refunds()))
+	w.bank.Script(execlayertest.Fail(retry.Refused(errService)))
+	require.NotContains(t, a.refund("1", execlayer.Failed, order7).Message, "earlier call")
+	require.Contains(t, a.refund("1", execlayer.Failed, order7).Message, "earlier call")
+	id := a.refund("2", execlayer.Succeeded, order7).IntentID
+	require.NoError(t, a.Layer().MarkUndone(operator(), a.ref(id), "bounced"))
+	require.Contains(t, a.refund("3", execlayer.Undone, order7).Message, "call again")
+	w.requests(2)
+}
+
+func buttonOfAReplacedRequestSaysSo(t *testing.T, w *world) {
+	a, _ := w.governed(atLevel(policy.RequireApproval), wrap(w.refunds()))
+	button := a.ref(a.refund("1", execlayer.AwaitingApproval, order7).IntentID)
+	a.refund("2", execlayer.AwaitingApproval, order7Changed)
+	err := a.Layer().Approve(operator(), button, "")
+	require.ErrorIs(t, err, execlayer.ErrStale)
+	require.ErrorContains(t, err, "a later request has taken the place")
+	w.requests(0)
 }
