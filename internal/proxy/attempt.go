@@ -175,7 +175,7 @@ func (p *Proxy) runWrite(ctx context.Context, name string, args json.RawMessage,
 		a.twin = p.twinOf(a.s.user, name, execlayer.RequestFrom(ctx).ID, rpc.Value(args))
 	}
 	if a.call != nil && !a.s.shared {
-		a.s.intents.put(a.intent, true)
+		a.s.rounds.put(execlayer.AttemptFrom(ctx).IdempotencyKey, true)
 	}
 	a.search = p.newSearch(ctx, name, args)
 	var err error

@@ -140,8 +140,8 @@ func (c *call) note(reply execlayer.Reply) execlayer.Reply {
 		return c.held(reply)
 	}
 	reply, c.about = c.withhold(reply), c.twin
-	if intent != "" && reply.Status != execlayer.Conflict && !c.s.shared {
-		c.s.intents.put(intent, true)
+	if intent != "" && reply.Status != execlayer.Conflict && c.s.anonymous && !c.s.shared {
+		c.s.rounds.put(c.record(intent).IdempotencyKey, true)
 	}
 	if ended && !c.withheld {
 		c.p.recall.debts.drop(intent)

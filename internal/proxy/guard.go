@@ -8,6 +8,7 @@ import (
 	"example.com/execlayer/internal/engine/scope"
 	"example.com/execlayer/internal/params"
 	"example.com/execlayer/internal/proxy/rpc"
+	"example.com/execlayer/ledger"
 )
 
 // Some clients time out without a word, so the proxy cannot know whether a reply
@@ -35,10 +36,10 @@ func (c *call) remote(d declaration) scope.Remote {
 	if c.confirms && !r.Repeatable {
 		r.MayHaveLeft = c.mayHaveLeft
 	}
-	r.Hides = func(intent, conversation string) bool {
-		stranger := c.isStranger(intent, conversation)
+	r.Hides = func(round ledger.Record) bool {
+		stranger := c.isStranger(round)
 		if stranger {
-			c.hidden = append(c.hidden, intent)
+			c.hidden = append(c.hidden, round.ID)
 		}
 		return stranger
 	}

@@ -25,23 +25,23 @@ func (c *call) heldByError(ctx context.Context) (execlayer.Reply, bool) {
 		if !failed {
 			continue
 		}
-		if r := c.record(d.intent); r.State == ledger.Failed && !c.isStranger(r.ID, r.Conversation) && c.p.writes.Outcome(ctx, d.intent).Status == execlayer.Failed {
+		if r := c.record(d.intent); r.State == ledger.Failed && !c.isStranger(r) && c.p.writes.Outcome(ctx, d.intent).Status == execlayer.Failed {
 			return execlayer.Reply{Status: execlayer.Held, Earlier: execlayer.Failed, IntentID: d.intent, Output: json.RawMessage(asStored(failure))}, true
 		}
 	}
 	return execlayer.Reply{}, false
 }
 
-// isStranger reports whether an intent may be another person's. A listener with no
+// isStranger reports whether r's present round may be another person's. A listener with no
 // users file takes everyone who runs one client application for one actor, and
 // can be sure only of its own session, or of a conversation that the host names.
-func (c *call) isStranger(intent, conversation string) bool {
+func (c *call) isStranger(r ledger.Record) bool {
 	if !c.s.anonymous {
 		return false
 	}
-	_, own := c.s.intents.get(intent)
+	_, own := c.s.rounds.get(r.IdempotencyKey)
 	named := c.request.Params.Get("_meta", metaConversation).Text()
-	return !own && (named == "" || named != conversation)
+	return !own && (named == "" || named != r.Conversation)
 }
 
 // held returns the reply to a call that an earlier one holds, and notes what that
@@ -55,7 +55,7 @@ func (c *call) held(reply execlayer.Reply) execlayer.Reply {
 		owed = debt{reply.IntentID, c.p.twinOf(c.s.user, c.name, r.RequestID, rpc.Value(r.Args)), c.p.now()}
 	}
 	c.about = owed.twin
-	if !c.isStranger(r.ID, r.Conversation) {
+	if !c.isStranger(r) {
 		if r.State.Settled() {
 			c.p.recall.debts.drop(reply.IntentID)
 		}

@@ -24,7 +24,7 @@ type session struct {
 	work sync.WaitGroup
 	gone chan struct{} // closed when leaving is set
 
-	intents   recents[bool]      // that its own calls have named
+	rounds    recents[bool]      // the keys of those that its own calls have reached
 	questions recents[*question] // by their ids
 	warned    atomic.Bool        // the file has been checked against a whole tool list
 

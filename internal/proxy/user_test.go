@@ -253,3 +253,22 @@ func TestBadUsersFileIsRefusedWithItsLineAndNeverQuoted(t *testing.T) {
 		require.NotContains(t, err.Error(), "hunter2", file)
 	}
 }
+
+// Bob's own round bounces, and Ada's takes its place under the same key.
+func TestAConflictDoesNotQuoteARoundOfAnotherSession(t *testing.T) {
+	o := newOffice(t, "tools: {refund: {key: path}}", "")
+	ada, bob := o.sit("ada"), o.sit("bob")
+	const his = `{"path":"q","text":"from bob"}`
+	bob.call("refund", his)
+	conflict := bob.call("refund", `{"path":"q","text":"changed"}`)
+	require.Contains(t, textOf(conflict), "from bob")
+	ctx, l := o.operator()
+	r, err := l.Get(ctx, intentOf(conflict))
+	require.NoError(t, err)
+	require.NoError(t, l.MarkUndone(ctx, r.Ref(), "returned"))
+
+	ada.call("refund", `{"path":"q","text":"from ada"}`)
+	conflict = bob.call("refund", his)
+	requireStatus(t, execlayer.Conflict, conflict)
+	require.NotContains(t, textOf(conflict), "from ada")
+}

@@ -75,9 +75,9 @@ type Remote struct {
 	// up without a word. It still gets its reply, but a success then counts as
 	// unheard, and a call that comes meanwhile is not taken for a parallel one.
 	MayHaveLeft func() bool
-	// Hides reports whether an intent may be another person's, although it has the
+	// Hides reports whether a round may be another person's, although it has the
 	// same actor. Replies then quote it only to a call with the same arguments.
-	Hides func(intent, conversation string) bool
+	Hides func(ledger.Record) bool
 	// Gist returns what a message should quote of a masked output, which may be mostly envelope.
 	Gist func(output []byte) string
 	// Repeatable says that a repeat of a success does no harm, so ConfirmRepeats

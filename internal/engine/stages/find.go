@@ -74,11 +74,13 @@ func Find(c *Call) Verdict {
 	return goOn
 }
 
-// sharesChat reports whether r's arguments came from the caller's own conversation.
-// Anyone who guesses a business key reaches its intent, and must not learn them.
+// sharesChat reports whether the reply goes to a model in the conversation that r's
+// arguments came from. Anyone who guesses a business key reaches its intent, and must not
+// learn them. A typed, nested or transactional call's error may be logged or stored for others.
 func (c *Call) sharesChat(r *machine.Record) bool {
 	p := &c.proposal
-	return r.Actor.ID == p.Actor.ID && p.Conversation != "" && r.Conversation == p.Conversation
+	toModel := c.scope.Typed == nil && c.scope.Outer == "" && p.Transaction == ""
+	return toModel && r.Actor.ID == p.Actor.ID && p.Conversation != "" && r.Conversation == p.Conversation
 }
 
 // ask describes the call to the machine. An intent that the application named

@@ -90,7 +90,7 @@ func (c *Call) present(stored machine.Record) *machine.Record {
 
 // mayRead reports whether the caller may see an earlier intent's arguments and output.
 func (c *Call) mayRead(r *machine.Record) bool {
-	if hides := c.scope.Remote.Hides; hides != nil && !r.Matches(c.proposal.Digest) && hides(r.ID, r.Conversation) {
+	if hides := c.scope.Remote.Hides; hides != nil && !r.Matches(c.proposal.Digest) && hides(r.Record) {
 		return false
 	}
 	return !r.Erased && c.run.Authority.MayRead(c.ctx, c.tool, r) == nil
