@@ -28,7 +28,7 @@ const (
 func Actions(r ledger.Record) []Action {
 	flagged, txn := r.Flag != "", IsTransaction(r)
 	switch {
-	case flagged && r.State == ledger.Failed && r.Undoes != "":
+	case flagged && r.State == ledger.Failed && (r.Undoes != "" || r.Flag == ledger.FlagContradicted):
 		return []Action{Happened, Clear}
 	case flagged && r.State.Settled():
 		return []Action{Clear}
@@ -199,6 +199,8 @@ func (a Action) words(r ledger.Record) (label, consequence string) {
 		return "Give up the rollback", "The effects that have not been undone stay in place, and the application stops trying."
 	case a == Clear && r.Flag == ledger.FlagNotUndone:
 		return "Clear the flag", "The effects that were not undone stay in place. Nothing is sent."
+	case a == Clear && r.State.Settled() && r.State != ledger.Succeeded && r.Undoes == "":
+		return "Clear the flag", "Only if nothing of it stands. It can then be asked for again, and all of it would be sent."
 	case a == Clear:
 		return "Clear the flag", "It no longer needs a person. Nothing is sent."
 	case a == Happened && txn:

@@ -30,7 +30,7 @@ func adviseFlag(r ledger.Record, related []ledger.Record) (why string, next []st
 		return "It was written at a time that is still in the future here. Nothing is sent for it until the clock catches up.",
 			[]string{"Compare the clocks of this machine and of every host that uses the ledger, and correct the wrong one."}
 	case ledger.FlagContradicted:
-		if r.State == ledger.Failed || r.State == ledger.Undone {
+		if r.State.Settled() && r.State != ledger.Succeeded {
 			return "Its last round left no effect, but an earlier round, a nested write or part of a batch may stand.",
 				[]string{"Count the effects at the service, under the key of each round in the history.",
 					"Reverse what should not stay.", "Clear the flag only if nothing stands, since the call can then be sent again."}

@@ -29,7 +29,7 @@ func (t *transition) takeAcceptance(from *Record, remoteID string, fromAttempt b
 	case w.Accepted, from.Round <= t.Won && (own || !t.refusedSince(from)):
 		// A success is never overwritten. A webhook may simply have beaten Run's return.
 		if contradicts {
-			t.raiseAlarm(ledger.FlagContradicted)
+			t.contradict()
 		}
 		if own && !w.Accepted {
 			t.followAccepted(remoteID) // so that the job's later webhooks find it

@@ -134,7 +134,7 @@ func (t *transition) lateSuccess(w FollowUp, res Result, event ledger.Event) {
 	}
 	if w.Key != t.IdempotencyKey {
 		// Another round stands, or this one's arguments are gone. A person must look.
-		t.raiseAlarm(ledger.FlagContradicted)
+		t.contradict()
 		if !known {
 			t.notePastEnding(&from, ledger.Succeeded)
 			t.log(event)

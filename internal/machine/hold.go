@@ -95,7 +95,7 @@ func (r *Record) attended(now time.Time) bool {
 // MayHold reports whether r could hold any call. A round that ended with no
 // effect standing holds nothing, since a retry of it does no harm.
 func (r *Record) MayHold() bool {
-	gone := r.State.Settled() && r.State != ledger.Succeeded
+	gone := r.State.Settled() && r.State != ledger.Succeeded && !r.contested()
 	return !r.HoldEnd.IsZero() && !gone && (!r.Known || len(r.Pinned) > 0)
 }
 

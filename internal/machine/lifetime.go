@@ -61,6 +61,7 @@ func (r *Record) take(from *Record, which lifetime) {
 	field(which, &r.Approvals, &from.Approvals, perIntent)
 	field(which, &r.Flag, &from.Flag, perIntent)
 	field(which, &r.Alarm, &from.Alarm, perIntent)
+	field(which, &r.Stray, &from.Stray, perIntent)
 	field(which, &r.Notices, &from.Notices, perIntent)
 	field(which, &r.NoticeAt, &from.NoticeAt, perIntent)
 	field(which, &r.NotifyPending, &from.NotifyPending, perIntent)

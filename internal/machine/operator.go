@@ -37,7 +37,7 @@ func (o Order) check(t *transition, states ...ledger.State) error {
 	switch _, round, _ := ParseRef(o.Seen); {
 	case round < t.Round:
 		// "It is now succeeded" would read as if the request that the person saw had run.
-		return fmt.Errorf("%w since you saw it: a later request has taken the place of that one; read it again", ErrStale)
+		return fmt.Errorf("%w since you saw it: another request has taken the place of that one; read it again", ErrStale)
 	case t.Ref() != o.Seen:
 		return fmt.Errorf("%w since you saw it, and is now %s; read it again", ErrStale, t.State)
 	case len(states) > 0 && !slices.Contains(states, t.State):
@@ -77,7 +77,7 @@ func (e MarkSucceeded) apply(t *transition) error {
 	if done, err := e.word(t, ledger.Succeeded, ledger.EventMarkedSucceeded, res); done {
 		return err
 	}
-	if t.Won == t.Round && (t.Output != nil || e.Output.Shown == nil || t.Erased || t.State != ledger.Succeeded) {
+	if t.State == ledger.Undone || t.Won == t.Round && (t.Output != nil || e.Output.Shown == nil || t.Erased || t.State != ledger.Succeeded) {
 		return nil
 	}
 	from := t.Record
@@ -104,7 +104,7 @@ func (e MarkFailed) apply(t *transition) error {
 			return err
 		}
 		if t.partStands() && !e.AsSeen {
-			t.raiseAlarm(ledger.FlagContradicted) // the service cannot speak for a nested write, or for the half that landed
+			t.strandPart() // the service cannot speak for a nested write, or for the half that landed
 		}
 		t.settle(ledger.Failed, cmp.Or(e.Note, "the service accepted it, and then did not carry it out"))
 		e.log(t, ledger.EventMarkedFailed)
@@ -160,9 +160,8 @@ func (e MarkUndone) apply(t *transition) error {
 		return fmt.Errorf("%w: only a tool's own effect can be taken back; mark the step", ErrStale)
 	case t.State == ledger.Undone:
 		return nil
-	case t.State == ledger.Failed && w.Accepted && !t.contested():
+	case t.State == ledger.Failed && w.Accepted:
 		// A poll saw only the end of a job that was paid and returned. Its late "paid" must not revive it.
-		t.Won = t.Round
 	case t.State != ledger.Succeeded:
 		return fmt.Errorf("%w: it is %s, and only a success can be taken back; if it never happened, mark it failed", ErrStale, t.State)
 	case t.oneOfSeveral() && !e.AsSeen:
@@ -197,7 +196,7 @@ func (e ClearFlag) apply(t *transition) error {
 		return nil
 	}
 	t.news = t.contested() // its requester was told "unknown", and can now be told how it ended
-	t.Alarm = ""
+	t.Alarm, t.Stray = "", false
 	e.log(t, ledger.EventFlagCleared)
 	return nil
 }

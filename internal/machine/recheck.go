@@ -112,7 +112,7 @@ func (e Rechecked) judge(t *transition) {
 		return
 	case e.Mark == mark.Partial && !stood && state.Settled():
 		event.Kind = ledger.EventPartial
-		t.raiseAlarm(ledger.FlagContradicted) // callers were told that none of it happened
+		t.strandPart() // callers were told that none of it happened
 	case !e.OK && state == ledger.Succeeded && e.Of.State == ledger.Succeeded:
 		// The service itself answered "done", which outweighs its search.
 		event.Kind = ledger.EventRecheckMissed

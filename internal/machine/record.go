@@ -102,6 +102,7 @@ type Record struct {
 
 	// What a person must be told.
 	Alarm    ledger.Flag `wire:"43"` // a flag that only a person clears
+	Stray    bool        `wire:"59"` // and an effect may stand that is not this round's: see contest.go
 	Notices  int         `wire:"44"` // notices ever due
 	NoticeAt time.Time   `wire:"45"` // the next try at the pending one
 

@@ -109,6 +109,7 @@ func Step(r Record, e Event, s Session, now time.Time) (Record, Action, error) {
 	}
 	// The order matters: what the caller is told decides whether a notice is
 	// owed, and all of these can move the timers.
+	t.contest(&r)
 	act := t.next()
 	t.trackCaller(&act)
 	t.updateFlag()
@@ -243,5 +244,6 @@ func (t *transition) settle(state ledger.State, reason string) {
 	}
 	t.reset(perAttempt)
 	t.State, t.Reason, t.Settled = state, Brief(reason), t.stamp()
+	t.settleStray()
 	t.planRechecks()
 }

@@ -22,9 +22,10 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 	contradicts := t.givenUp(from) && (event.Kind == ledger.EventSucceeded || !own)
 	// A recorded success is never overwritten, since callers have been given its
 	// output. Late news can only raise an alarm or supply an output that was missing.
-	if from.Round <= t.Won {
+	// Nor does word that it once happened revive a round that was taken back.
+	if w, _ := t.followUp(from.IdempotencyKey); from.Round <= t.Won || own && t.State == ledger.Undone || w.State == ledger.Undone {
 		if contradicts || !own && (from.Terms.Idempotent || from.Round == t.Round) {
-			t.raiseAlarm(ledger.FlagContradicted)
+			t.contradict()
 		}
 		if own && t.State == ledger.Succeeded && t.Output == nil && !t.Erased {
 			t.setOutput(res)
@@ -47,21 +48,6 @@ func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 	}
 	t.setOutput(res)
 	t.log(event)
-}
-
-// contested reports whether the round ended with no effect while another part of
-// the intent may stand: the job of another round, a nested write, or half a batch.
-// "It did not happen" could be untrue, and would invite a second effect. So callers
-// hear "unknown", and no round begins, until a person clears the flag.
-func (r *Record) contested() bool {
-	if r.Alarm != ledger.FlagContradicted || r.Transaction != "" || r.Terms.Idempotent {
-		return false
-	}
-	if r.State == ledger.Undone {
-		return r.Serial > 1 // the only attempt ever made is the one that was taken back
-	}
-	// With an earlier success and no round followed, this was a deliberate repeat, and the flag is about that success.
-	return r.State == ledger.Failed && (r.Won == 0 || len(r.FollowUps) > 0)
 }
 
 // givenUp reports whether the attempt in from was declared to have had no effect.
@@ -107,7 +93,7 @@ func (t *transition) revive(from *Record, contradicts, newsToCome bool) {
 	if t.Undoes != "" {
 		t.Alarm = "" // the effect is reversed after all
 	} else if contradicts || t.State.Settled() {
-		t.raiseAlarm(ledger.FlagContradicted)
+		t.contradict()
 	}
 	// The charge was refunded when the round failed. The money has moved after
 	// all, so it is charged again, even past the limit.

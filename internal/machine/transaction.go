@@ -106,10 +106,10 @@ func (r *Record) takenBack(steps []Record) *Record {
 	return nil
 }
 
-// OpenStep returns the first of steps that has not ended, if any.
+// OpenStep returns the first of steps whose outcome is still open, if any.
 func OpenStep(steps []Record) *Record {
 	for i := range steps {
-		if steps[i].Bound && !steps[i].Done() {
+		if steps[i].Bound && (!steps[i].Done() || steps[i].contested()) {
 			return &steps[i]
 		}
 	}
@@ -148,12 +148,13 @@ func (e RolledBack) apply(t *transition) error {
 	some := func(s ledger.State) bool {
 		return slices.ContainsFunc(e.Steps, func(r Record) bool { return r.Transaction == t.ID && r.State == s })
 	}
+	remains := some(ledger.Succeeded) || OpenStep(e.Steps) != nil
 	switch {
 	// An undo is still under way, or nothing has changed since a person was told.
-	case e.Waiting, t.State == ledger.Unknown && some(ledger.Succeeded):
+	case e.Waiting, t.State == ledger.Unknown && remains:
 		t.putOff(e.Until)
 		return nil
-	case some(ledger.Succeeded):
+	case remains:
 		// An effect remains, so neither "undone" nor "failed" would be true.
 		t.State, t.Alarm, t.Reason = ledger.Unknown, ledger.FlagNotUndone, "not every step could be undone"
 		t.putOff(time.Time{})
@@ -184,6 +185,8 @@ func (e Resolve) apply(t *transition) error {
 		return err
 	}
 	switch step := OpenStep(e.Steps); {
+	case step != nil && step.contested():
+		return fmt.Errorf("%w: step %s is flagged %s; look into that first", ErrRunning, step.ID, step.Alarm)
 	case step != nil:
 		return fmt.Errorf("%w: step %s is %s; settle it first", ErrRunning, step.ID, step.State)
 	case t.Undecided() && e.Happened && t.takenBack(e.Steps) != nil:

@@ -294,3 +294,33 @@ func TestLookupNeverCallsWhatTheServerSaysIsAWrite(t *testing.T) {
 	requireStatus(t, execlayer.Unknown, r.start().do("edit", a, complains(lostText)))
 	r.requireEffects(a)
 }
+
+// A person fails a batch, and half of it then lands. Another spelling of its key must not send it all again.
+func TestAFlaggedFailureIsFoundUnderAnySpelling(t *testing.T) {
+	const args = `{"order":"48291","body":"b","rows":[{"sku":"a"},{"sku":"b"}]}`
+	d := &tracker{rig: newRig(t, strings.Replace(ticketFile, "each: rows", "each: rows\n    key: order", 1)), faults: []fault{{says: lostText}}}
+	d.client = d.start()
+	go d.serve(d.server)
+	id := intentOf(d.try("insert", args))
+	d.mu.Lock()
+	d.listError = "the search is down"
+	d.mu.Unlock()
+	ctx, l := d.operator()
+	require.Eventually(t, func() bool {
+		d.clock.Advance(time.Minute)
+		return l.MarkFailed(ctx, d.stored(id).Ref(), "nothing there") == nil
+	}, hang, time.Millisecond)
+	requireStatus(t, execlayer.Failed, d.try("insert", args))
+
+	d.mu.Lock()
+	d.listError, d.rows = "", []rpc.Value{rpc.Value(`{"id":1,"body":"b [execlayer:` + id + `]","item":"a"}`)}
+	d.mu.Unlock()
+	require.Eventually(t, func() bool {
+		d.clock.Advance(time.Minute)
+		return d.stored(id).Flag == ledger.FlagContradicted
+	}, hang, 5*time.Millisecond)
+	m := d.try("insert", strings.Replace(args, `"48291"`, "48291", 1))
+	requireStatus(t, execlayer.Unknown, m)
+	require.Contains(t, textOf(m), "execlayer show "+id)
+	require.Equal(t, []string{"a"}, d.column("item"))
+}

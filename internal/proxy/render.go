@@ -84,6 +84,8 @@ func (c *call) status(reply execlayer.Reply) *rpc.Message {
 	case c.withheld:
 	case reply.Status == execlayer.Unknown && c.p.declared(c.name).lookup != nil && c.record(reply.IntentID).Flag == "":
 		// The proxy is still looking, and needs nobody yet.
+	case reply.Status == execlayer.Unknown && c.record(reply.IntentID).State.Settled():
+		reply.Message += fmt.Sprintf(" `execlayer show %s` on the proxy's ledger tells that person what to do.", reply.IntentID)
 	case reply.Status == execlayer.Unknown:
 		reply.Message += settle
 	case reply.Status == execlayer.Held && c.confirms:

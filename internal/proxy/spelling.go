@@ -38,7 +38,7 @@ func (c *call) spell(ctx context.Context) (json.RawMessage, error) {
 		}
 		r, err := c.p.writes.Get(context.WithoutCancel(ctx), c.keyedIntent(ctx, d, args.Key))
 		switch {
-		case errors.Is(err, execlayer.ErrNotFound), err == nil && r.State == ledger.Failed:
+		case errors.Is(err, execlayer.ErrNotFound), err == nil && r.State == ledger.Failed && r.Flag == "":
 		case err != nil:
 			return nil, err
 		case len(d.SecretFields) == 0 && r.Args != nil && sameMeaning(rpc.Value(read), c.listed.read(r.Args)):

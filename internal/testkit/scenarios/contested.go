@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"example.com/execlayer"
 	"example.com/execlayer/execlayertest"
 	"example.com/execlayer/ledger"
+	"example.com/execlayer/policy"
 	"example.com/execlayer/retry"
 )
 
@@ -16,7 +18,10 @@ import (
 func contested(t *testing.T, open opener) {
 	group(t, open, "contested",
 		failureOfALateJobDoesNotFreeTheIntent, lateJobBesideABounceStopsTheNextPayment, failedJobWithANestedWriteIsNotRunAgain,
-		bounceOfAFailedJobAgreesWithIt,
+		bounceOfAFailedJobAgreesWithIt, lateSuccessOutlastsABounceAndARefusal, lateSuccessReplacesAReturnedJob,
+		lateCopiesBesideABounceStopTheNextPayment, lateHalfHoldsARewordedRetry, lateHalfDropsAWaitingRound,
+		lateHalfBesideASuccessLeavesItStanding, contestedStepKeepsItsTransactionOpen, oldFlagLeavesARefusedRepeatFailed,
+		slowCallerOfAReturnedJobIsNotToldDone,
 	)
 }
 
@@ -33,12 +38,40 @@ func (w *world) giveUpOn(fault execlayertest.Fault) (owner stalled, b *app) {
 	return owner, b
 }
 
-func (a *app) awaitFlag(id string, flag ledger.Flag) {
+// endLate lets the attempt that was given up end, and waits until a sees the flag.
+func (s stalled) endLate(a *app) {
 	a.t.Helper()
+	s.store.heal()
+	s.gate.open()
 	require.Eventually(a.t, func() bool {
-		r, err := a.Layer().Get(operator(), id)
-		return err == nil && r.Flag == flag
+		r, err := a.Layer().Get(operator(), s.id)
+		return err == nil && r.Flag == ledger.FlagContradicted
 	}, patience, time.Millisecond)
+}
+
+// landsLate loses the reply, and lets the request meet its fault long after any lookup has missed it.
+func landsLate(fault execlayertest.Fault) execlayertest.Fault {
+	return func(ctx context.Context, clock *execlayertest.Clock, apply func()) error {
+		clock.AfterFunc(30*time.Minute, func() { _ = fault(ctx, clock, apply) })
+		return execlayertest.ErrNoReply
+	}
+}
+
+// missedRefund makes a refund that lands late, and returns once a lookup has failed it.
+func (w *world) missedRefund(tool execlayer.Tool[refund, receipt], fault execlayertest.Fault) (a *app, id string) {
+	tool.Retry.Attempts = 1
+	a = w.start(wrap(tool))
+	w.bank.Script(landsLate(fault))
+	id = a.expect(chat("a", "1"), execlayer.Unknown, "refund", order7).IntentID
+	w.after(3*time.Minute, a)
+	a.expect(chat("a", "1"), execlayer.Failed, "refund", order7)
+	return a, id
+}
+
+// recheck lets a late request land, and the last recheck find it.
+func (w *world) recheck(a *app) {
+	w.after(40*time.Minute, a)
+	w.after(time.Hour, a)
 }
 
 func failureOfALateJobDoesNotFreeTheIntent(_ *testing.T, w *world) {
@@ -46,9 +79,7 @@ func failureOfALateJobDoesNotFreeTheIntent(_ *testing.T, w *world) {
 		owner, b := w.giveUpOn(execlayertest.Fail(retry.Accepted("job-1")))
 		w.bank.Script(job("job-2"))
 		b.refund("3", execlayer.Pending, order7)
-		owner.store.heal()
-		owner.gate.open()
-		b.awaitFlag(owner.id, ledger.FlagContradicted)
+		owner.endLate(b)
 		require.NoError(t, b.Layer().MarkFailed(operator(), b.byRemoteID("job-1"), "declined"))
 		for _, request := range []string{"4", "5"} {
 			require.Contains(t, b.refund(request, execlayer.Unknown, order7).Message, "A person has to check")
@@ -77,31 +108,33 @@ func lateJobBesideABounceStopsTheNextPayment(t *testing.T, w *world) {
 	b.refund("3", execlayer.Succeeded, order7)
 	require.NoError(t, b.Layer().MarkUndone(operator(), b.ref(owner.id), "returned"))
 	b.refund("4", execlayer.Undone, order7)
-	owner.store.heal()
-	owner.gate.open()
-	b.awaitFlag(owner.id, ledger.FlagContradicted)
+	owner.endLate(b)
 	b.refund("5", execlayer.Unknown, order7)
+	require.NoError(t, b.Layer().ClearFlag(operator(), b.ref(owner.id), "job-1 was declined"))
+	b.refund("5", execlayer.Undone, order7) // the repeat that it was told to make only asks what was found
 	w.requests(2)
 }
 
 func failedJobWithANestedWriteIsNotRunAgain(_ *testing.T, w *world) {
-	for name, again := range map[string]execlayer.Status{"a business key": execlayer.Unknown, "per request": execlayer.Held} {
+	const perRequest, idempotent = "per request", "idempotent"
+	for name, again := range map[string]execlayer.Status{"a business key": execlayer.Unknown, idempotent: execlayer.Unknown, perRequest: execlayer.Held} {
 		w.run(name, func(t *testing.T, w *world) {
 			inner, mail := w.emails()
 			outer := w.payouts()
-			outer.PerRequest = again == execlayer.Held
+			outer.PerRequest, outer.Idempotent = name == perRequest, name == idempotent
 			a := w.nest(outer, inner, sendFirst)
 			w.bank.Script(job("job-1"))
 			id := a.refund("1", execlayer.Pending, order7).IntentID
 			require.NoError(t, a.Layer().MarkFailed(operator(), a.byRemoteID("job-1"), "declined"))
 			a.is(id, ledger.Failed, ledger.FlagContradicted)
 			a.refund("2", again, order7)
+			require.NoError(t, a.Layer().MarkUndone(operator(), a.byRemoteID("job-1"), "returned"))
 			a.refund("3", again, order7)
 			require.Len(t, mail.Effects(), 1)
 
 			require.NoError(t, a.Layer().ClearFlag(operator(), a.ref(id), "I wrote to the customer"))
 			if again == execlayer.Unknown {
-				a.refund("4", execlayer.Failed, order7) // nobody has been told so yet
+				a.refund("4", execlayer.Undone, order7) // nobody has been told so yet
 			}
 			a.refund("5", execlayer.Succeeded, order7)
 			w.effects(1)
@@ -129,4 +162,125 @@ func bounceOfAFailedJobAgreesWithIt(_ *testing.T, w *world) {
 			a.is(id, state, "")
 		})
 	}
+}
+
+func lateSuccessOutlastsABounceAndARefusal(t *testing.T, w *world) {
+	owner, b := w.giveUpOn(nil)
+	b.refund("3", execlayer.Succeeded, order7)
+	require.NoError(t, b.Layer().MarkUndone(operator(), b.ref(owner.id), "returned"))
+	b.refund("4", execlayer.Undone, order7)
+	w.bank.Script(execlayertest.Refuse("account closed"))
+	b.refund("5", execlayer.Failed, order7)
+	owner.endLate(b)
+	b.refund("6", execlayer.Unknown, order7)
+	w.effects(2) // one of them bounced
+}
+
+func lateSuccessReplacesAReturnedJob(t *testing.T, w *world) {
+	owner, b := w.giveUpOn(nil)
+	w.bank.Script(job("job-2"))
+	b.refund("3", execlayer.Pending, order7)
+	require.NoError(t, b.Layer().MarkFailed(operator(), b.byRemoteID("job-2"), "bounced"))
+	require.NoError(t, b.Layer().MarkUndone(operator(), b.byRemoteID("job-2"), "returned"))
+	owner.endLate(b)
+	require.NoError(t, b.Layer().ClearFlag(operator(), b.ref(owner.id), "one payment stands"))
+	b.replays(alice("4"), "refund", order7, "r1")
+	w.effects(1)
+}
+
+// The flag "doubled" takes the place of "contradicted", and must not free the intent.
+func lateCopiesBesideABounceStopTheNextPayment(t *testing.T, w *world) {
+	a, id := w.missedRefund(w.recheckedRefunds(), execlayertest.DeliverTwice(0))
+	a.refund("2", execlayer.Succeeded, order7)
+	require.NoError(t, a.Layer().MarkUndone(operator(), a.ref(id), "returned"))
+	a.refund("3", execlayer.Undone, order7)
+	w.recheck(a)
+	a.is(id, ledger.Undone, ledger.FlagDoubled)
+	a.refund("4", execlayer.Unknown, order7)
+	w.requests(2)
+}
+
+func lateHalfHoldsARewordedRetry(_ *testing.T, w *world) {
+	tool := w.recheckedRefunds()
+	tool.KeyFields, tool.IgnoreFields = nil, nil
+	a, id := w.missedRefund(tool, execlayertest.StopHalfway)
+	w.recheck(a)
+	a.is(id, ledger.Failed, ledger.FlagContradicted)
+	a.expect(chat("a", "2"), execlayer.Held, "refund", order7Reworded)
+	w.requests(1)
+}
+
+func lateHalfDropsAWaitingRound(t *testing.T, w *world) {
+	_, id := w.missedRefund(w.recheckedRefunds(), execlayertest.StopHalfway)
+	a, _ := w.governed(atLevel(policy.RequireApproval), wrap(w.recheckedRefunds()))
+	a.refund("2", execlayer.AwaitingApproval, order7)
+	button := a.ref(id)
+	w.recheck(a)
+	require.ErrorIs(t, a.Layer().Approve(operator(), button, ""), execlayer.ErrStale)
+	a.runDue()
+	a.refund("3", execlayer.Unknown, order7)
+	w.requests(1)
+}
+
+func lateHalfBesideASuccessLeavesItStanding(t *testing.T, w *world) {
+	a, id := w.missedRefund(w.recheckedRefunds(), execlayertest.StopHalfway)
+	a.refund("2", execlayer.Succeeded, order7)
+	w.recheck(a)
+	a.is(id, ledger.Succeeded, ledger.FlagContradicted)
+	a.refund("3", execlayer.Succeeded, order7)
+	require.NoError(t, a.Layer().MarkUndone(operator(), a.ref(id), "returned"))
+	a.refund("4", execlayer.Unknown, order7)
+	w.requests(2)
+}
+
+func contestedStepKeepsItsTransactionOpen(t *testing.T, w *world) {
+	inner, mail := w.emails()
+	a := w.nest(w.payouts(), inner, sendFirst)
+	w.bank.Script(job("job-1"))
+	run := func() execlayer.Status {
+		return execlayer.StatusOf(a.Layer().Transact(alice("1"), "t1", func(ctx context.Context) error {
+			if !a.call(ctx, "refund", order7).Status.Done() {
+				return errService
+			}
+			return nil
+		}))
+	}
+	require.Equal(t, execlayer.Pending, run())
+	step := a.byRemoteID("job-1")
+	require.NoError(t, a.Layer().MarkFailed(operator(), step, "declined"))
+	require.Equal(t, execlayer.Unknown, run())
+	a.refund("2", execlayer.Conflict, order7)
+	require.NoError(t, a.Layer().ClearFlag(operator(), a.byRemoteID("job-1"), "I wrote to the customer"))
+	require.Equal(t, execlayer.Failed, run())
+	require.Len(t, mail.Effects(), 1)
+}
+
+// The flag is about a success that stands, so it says nothing of a later wish.
+func oldFlagLeavesARefusedRepeatFailed(t *testing.T, w *world) {
+	tool := w.recheckedRefunds()
+	tool.RepeatAfter = time.Hour
+	a, id := w.missedRefund(tool, func(_ context.Context, _ *execlayertest.Clock, apply func()) error { apply(); return nil })
+	w.recheck(a)
+	a.refund("2", execlayer.Succeeded, order7)
+	w.after(3*time.Hour, a)
+	w.bank.Script(execlayertest.Refuse("no funds"))
+	a.refund("3", execlayer.Failed, order7)
+	require.Equal(t, ledger.FlagContradicted, a.record(id).Flag)
+	w.effects(1)
+}
+
+func slowCallerOfAReturnedJobIsNotToldDone(t *testing.T, w *world) {
+	tool := w.payouts()
+	tool.Timeout, tool.LookupLag = time.Hour, time.Second
+	tool.Lookup = func(context.Context, refund) (receipt, bool, error) { return receipt{}, false, retry.Accepted("job-1") }
+	owner, b := w.stall(tool, execlayertest.Fail(retry.Accepted("job-1"))), w.start(wrap(tool))
+	owner.store.disconnect()
+	w.after(2*lease, b)
+	require.NoError(t, b.Layer().MarkFailed(operator(), b.byRemoteID("job-1"), "bounced"))
+	require.NoError(t, b.Layer().MarkUndone(operator(), b.byRemoteID("job-1"), "returned"))
+	b.refund("2", execlayer.Undone, order7)
+	w.bank.Script(execlayertest.Refuse("account closed"))
+	b.refund("3", execlayer.Failed, order7)
+	require.False(t, owner.wake().Status.Done())
+	w.effects(0)
 }

@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"context"
+	"encoding/json"
 	"testing"
 	"time"
 
@@ -263,8 +264,14 @@ func staleRequestReplaysButStartsNothing(_ *testing.T, w *world) {
 }
 
 func conflictQuotesOnlyItsOwnChat(t *testing.T, w *world) {
-	a := w.start(wrap(w.refunds()))
+	a := w.start()
+	typed := execlayer.MustWrap(a.Layer(), w.refunds())
 	a.expect(chat("a", "1"), execlayer.Succeeded, "refund", order7)
+	var changed refund
+	require.NoError(t, json.Unmarshal([]byte(order7Changed), &changed))
+	_, err := typed(chat("a", "2"), changed)
+	require.Equal(t, execlayer.Conflict, execlayer.StatusOf(err))
+	require.NotContains(t, err.Error(), order7, "an error may be logged")
 	require.Contains(t, a.expect(chat("a", "2"), execlayer.Conflict, "refund", order7Changed).Message, order7)
 	bob := execlayer.WithActor(chat("a", "3"), execlayer.Actor{ID: "bob"})
 	for _, stranger := range []context.Context{chat("b", "3"), alice("3"), bob} {
@@ -290,6 +297,6 @@ func buttonOfAReplacedRequestSaysSo(t *testing.T, w *world) {
 	a.refund("2", execlayer.AwaitingApproval, order7Changed)
 	err := a.Layer().Approve(operator(), button, "")
 	require.ErrorIs(t, err, execlayer.ErrStale)
-	require.ErrorContains(t, err, "a later request has taken the place")
+	require.ErrorContains(t, err, "another request has taken the place")
 	w.requests(0)
 }
