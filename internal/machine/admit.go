@@ -2,6 +2,7 @@ package machine
 
 import (
 	"bytes"
+	"slices"
 	"time"
 
 	"example.com/execlayer/ledger"
@@ -53,7 +54,7 @@ func Admit(r *Record, a Ask) Verdict {
 	case r.Bound && r.Transaction != p.Transaction:
 		// Its transaction may yet undo this step, so no outsider may rely on it.
 		return Conflict
-	case r.contested():
+	case r.contested(), r.hasOvertaken(a):
 		return choose(Join, Conflict)
 	}
 	switch r.State {
@@ -93,6 +94,22 @@ func Admit(r *Record, a Ask) Verdict {
 		// The effect may be on its way, so changed arguments would make a second one.
 	}
 	return choose(Join, Conflict)
+}
+
+// hasOvertaken reports whether the call's request began an earlier round, and its
+// actor has asked again since. A queue that delivers that old message again must not
+// bring back an amount that the user has changed, or pay an account that has bounced.
+func (r *Record) hasOvertaken(a Ask) bool {
+	p := a.Proposal
+	switch {
+	case p.RequestID == "", r.inRequest(p.RequestID), r.Asker() != p.Actor.ID, a.Nested, a.Endless, p.Terms.Idempotent:
+		return false
+	case r.State == ledger.Succeeded, r.restartable() && r.Matches(p.Digest):
+		return false // the usual rules for a deliberate repeat, and for starting again, decide
+	}
+	return slices.ContainsFunc(r.History, func(e ledger.Event) bool {
+		return e.Kind == ledger.EventRequested && e.Round < r.Round && e.RequestID == p.RequestID && e.Actor == p.Actor.ID
+	})
 }
 
 // repeatable reports whether a call after an ending asks for another effect.

@@ -78,11 +78,11 @@ func describe(r *machine.Record, status Status, replayed bool) string {
 		}
 		return name + " has been done, once, but its result is not available. Do not do it again."
 	case Failed:
-		return name + " did not happen" + Sentence(r.Reason) + notTriedAgain(replayed)
+		return name + " did not happen" + Sentence(r.Reason)
 	case Denied:
 		return name + " was rejected by a person, and did not happen" + Sentence(r.Reason)
 	case Undone:
-		return name + " happened and was then reversed" + Sentence(r.Reason) + notTriedAgain(replayed)
+		return name + " happened and was then reversed" + Sentence(r.Reason)
 	case Drafted:
 		return name + " has not happened. It is saved as a draft for a person to review and submit. Do not try another way."
 	case AwaitingApproval:
@@ -105,13 +105,10 @@ func describe(r *machine.Record, status Status, replayed bool) string {
 	}
 }
 
-// notTriedAgain keeps a model from taking an old failure for the result of a new try.
-func notTriedAgain(replayed bool) string {
-	if !replayed {
-		return ""
-	}
-	return " That was an earlier call, and this one sent nothing. Tell the user, and call again if they then ask for it."
-}
+// notTriedAgain keeps a model from taking an old failure for the result of a new try,
+// and from repeating the call for news, as it was told to while the outcome was open.
+const notTriedAgain = " That was an earlier call, and this one sent nothing. Tell the user. " +
+	"A call after their next message is a new try, so make one only if they ask for that, and never to check on this one."
 
 func remoteID(r *machine.Record) string {
 	if r.RemoteID == "" {
@@ -147,6 +144,9 @@ func Of(keys secret.Keys, r *machine.Record, act machine.Action, replayed bool, 
 		}
 	}
 	res.Message = describe(r, res.Status, stale(r, replayed, act.News))
+	if replayed && (res.Status == Failed || res.Status == Undone) {
+		res.Message += notTriedAgain
+	}
 	res.ComeBack(act.Until, now)
 	return res
 }

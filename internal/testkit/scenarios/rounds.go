@@ -3,6 +3,7 @@ package scenarios
 import (
 	"context"
 	"encoding/json"
+	"strconv"
 	"testing"
 	"time"
 
@@ -22,7 +23,7 @@ func rounds(t *testing.T, open opener) {
 		untouchedKeyStartsAgain, untouchedKeyIsNotReusedForOtherArguments, refusalStandsForItsRequest,
 		unheardFailureIsReportedFirst, callWithoutRequestIsAlwaysAnother, storedRefusalNeedsANewKey,
 		rejectionStandsForItsRequest, staleRequestReplaysButStartsNothing, conflictQuotesOnlyItsOwnChat,
-		oldFailureIsToldAsOld, buttonOfAReplacedRequestSaysSo,
+		oldFailureIsToldAsOld, buttonOfAReplacedRequestSaysSo, oldMessageDoesNotBringBackItsAmount, oldMessageDoesNotPayAfterABounce,
 	)
 }
 
@@ -287,7 +288,7 @@ func oldFailureIsToldAsOld(t *testing.T, w *world) {
 	require.Contains(t, a.refund("1", execlayer.Failed, order7).Message, "earlier call")
 	id := a.refund("2", execlayer.Succeeded, order7).IntentID
 	require.NoError(t, a.Layer().MarkUndone(operator(), a.ref(id), "bounced"))
-	require.Contains(t, a.refund("3", execlayer.Undone, order7).Message, "call again")
+	require.Contains(t, a.refund("3", execlayer.Undone, order7).Message, "never to check")
 	w.requests(2)
 }
 
@@ -299,4 +300,29 @@ func buttonOfAReplacedRequestSaysSo(t *testing.T, w *world) {
 	require.ErrorIs(t, err, execlayer.ErrStale)
 	require.ErrorContains(t, err, "another request has taken the place")
 	w.requests(0)
+}
+
+// "Refund 249", "make it 150", and then a queue delivers the first message again.
+func oldMessageDoesNotBringBackItsAmount(t *testing.T, w *world) {
+	a, _ := w.governed(atLevel(policy.RequireApproval), wrap(w.refunds()))
+	a.refund("1", execlayer.AwaitingApproval, order7)
+	button := a.ref(a.refund("2", execlayer.AwaitingApproval, order7Changed).IntentID)
+	a.refund("1", execlayer.Conflict, order7)
+	require.NoError(t, a.Layer().Approve(operator(), button, ""))
+	a.runDue()
+	a.replays(alice("2"), "refund", order7Changed, "r1")
+	w.effects(1)
+}
+
+func oldMessageDoesNotPayAfterABounce(t *testing.T, w *world) {
+	a := w.start(wrap(w.refunds()))
+	for i, args := range []string{order7, order7Changed} {
+		id := a.refund(strconv.Itoa(i+1), execlayer.Succeeded, args).IntentID
+		require.NoError(t, a.Layer().MarkUndone(operator(), a.ref(id), "bounced"))
+	}
+	a.refund("3", execlayer.Undone, order7Changed)
+	a.refund("1", execlayer.Conflict, order7)
+	a.refund("1", execlayer.Undone, order7Changed)
+	w.requests(2)
+	a.refund("4", execlayer.Succeeded, order7) // a new message may go back to the first arguments
 }
