@@ -112,9 +112,9 @@ func (l *Layer) MarkFailed(ctx context.Context, seen ledger.Ref, note string) er
 // MarkUndone records that the service took a success back, as when a payment
 // bounces. Repeats of the call hear Undone, with the note as the reason, and its
 // charge goes back to its limits. Once that is heard, a new request may try again
-// under a new key. A repeat returns nil. On anything but a success, or an accepted
-// job that has failed, it is [ErrStale]. So it is if another effect may stand, as
-// when the round was doubled.
+// under a new key. A repeat returns nil. It also ends a job that was accepted,
+// whose success may be reported later or never. On anything else it is [ErrStale].
+// So it is if another effect may stand, as when the round was doubled.
 func (l *Layer) MarkUndone(ctx context.Context, seen ledger.Ref, note string) error {
 	return l.engine.Desk.MarkUndone(ctx, seen, note)
 }

@@ -27,6 +27,11 @@ type PayoutArgs struct {
 	Cents   int64  `json:"cents"`
 }
 
+// StatusArgs names a call, by the id in its reply.
+type StatusArgs struct {
+	IntentID string `json:"intent_id"`
+}
+
 // Payout is a transfer that was paid.
 type Payout struct {
 	Transfer string `json:"transfer"`
@@ -63,10 +68,30 @@ func run(ctx context.Context, w io.Writer, b *bank) error {
 	if _, err := execlayer.Wrap(layer, execlayer.Tool[PayoutArgs, Payout]{Name: "payout", Run: b.transfer, KeyFields: []string{"invoice"}}); err != nil {
 		return err
 	}
+	// Without this, a model checks on a payout by repeating it, which after a bounce is a new try.
+	if _, err := execlayer.Wrap(layer, execlayer.Tool[StatusArgs, execlayer.Reply]{
+		Name: "get_status", ReadOnly: true,
+		Run: func(ctx context.Context, in StatusArgs) (execlayer.Reply, error) {
+			return layer.Outcome(ctx, in.IntentID), nil
+		},
+	}); err != nil {
+		return err
+	}
 
+	from := func(message string) context.Context {
+		return execlayer.WithRequest(execlayer.WithActor(ctx, execlayer.Actor{ID: "user-7"}), execlayer.Request{ID: message})
+	}
+	var intent string
 	call := func(story, message, account string) {
-		ctx := execlayer.WithRequest(execlayer.WithActor(ctx, execlayer.Actor{ID: "user-7"}), execlayer.Request{ID: message})
-		reply := layer.Call(ctx, "payout", fmt.Appendf(nil, `{"invoice":"2026-114","account":%q,"cents":90000}`, account))
+		reply := layer.Call(from(message), "payout", fmt.Appendf(nil, `{"invoice":"2026-114","account":%q,"cents":90000}`, account))
+		intent = reply.IntentID
+		fmt.Fprintf(w, "%s\n  %s: %s\n\n", story, reply.Status, reply.Message)
+	}
+	check := func(story, message string) {
+		reply := layer.Call(from(message), "get_status", fmt.Appendf(nil, `{"intent_id":%q}`, intent))
+		if reply.Status == execlayer.Succeeded {
+			_ = json.Unmarshal(reply.Output, &reply)
+		}
 		fmt.Fprintf(w, "%s\n  %s: %s\n\n", story, reply.Status, reply.Message)
 	}
 	post := func(story string, n news) {
@@ -87,13 +112,14 @@ func run(ctx context.Context, w io.Writer, b *bank) error {
 	delete(b.paid, "tr_1")
 	bounce := news{Transfer: "tr_1", Event: "returned", Reason: "the account is closed"}
 	post("Three days later the money comes back.", bounce)
-	call("The agent asks again.", "message-4", "old account")
-	call("The user gives another account.", "message-5", "new account")
+	check("The user asks for news.", "message-4")
+	check("The user asks again, which must not send it again.", "message-5")
+	call("The user gives another account.", "message-6", "new account")
 
 	post("The bank repeats its news of the first transfer, which must not touch the second.", bounce)
 	b.paid["tr_2"] = true
 	post("It pays the second.", news{Transfer: "tr_2", Event: "paid"})
-	call("The agent asks again.", "message-6", "new account")
+	call("The agent asks again.", "message-7", "new account")
 
 	fmt.Fprintf(w, "Transfers made: %d. Still paid: %d.\n", len(b.transfers), len(b.paid))
 	return nil

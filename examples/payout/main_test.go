@@ -16,7 +16,7 @@ func TestAPayoutThatBouncesIsSentOnceToEachAccount(t *testing.T) {
 
 	require.Equal(t, []PayoutArgs{{"2026-114", "old account", 90000}, {"2026-114", "new account", 90000}}, service.transfers)
 	answers := regexp.MustCompile(`(?m)^  (webhook \d+|\w+)`).FindAllString(out.String(), -1)
-	require.Equal(t, "  webhook 503  pending  pending  webhook 200  succeeded  webhook 200  undone  pending  webhook 200  webhook 200  succeeded",
+	require.Equal(t, "  webhook 503  pending  pending  webhook 200  succeeded  webhook 200  undone  undone  pending  webhook 200  webhook 200  succeeded",
 		strings.Join(answers, ""))
 	require.Contains(t, out.String(), "reversed: the account is closed")
 }

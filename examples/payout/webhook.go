@@ -43,7 +43,7 @@ func webhook(layer *execlayer.Layer) http.HandlerFunc {
 			case n.Event == "returned":
 				err = layer.MarkUndone(ctx, ref, n.Reason)
 			}
-			if errors.Is(err, execlayer.ErrStale) { // such as "returned" before "paid"
+			if errors.Is(err, execlayer.ErrStale) { // such as "failed" of a payout that was paid
 				http.Error(w, err.Error(), http.StatusConflict)
 			} else if err != nil {
 				http.Error(w, "the ledger cannot be reached", http.StatusServiceUnavailable)

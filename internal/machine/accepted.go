@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"fmt"
 	"time"
 
 	"example.com/execlayer/internal/mark"
@@ -115,8 +114,6 @@ func (t *transition) pastWord(w FollowUp, state ledger.State, res Result, event 
 	case state == ledger.Succeeded:
 		t.lateSuccess(w, res, event)
 		return nil
-	case state == ledger.Undone && !w.State.Settled():
-		return fmt.Errorf("%w: round %d is %s, and only a success can be taken back", ErrStale, w.Round, w.State)
 	case state == ledger.Undone && w.Copies > 1:
 		return errOneOfSeveral
 	case state == ledger.Failed && w.State == ledger.Succeeded:

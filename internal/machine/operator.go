@@ -160,10 +160,13 @@ func (e MarkUndone) apply(t *transition) error {
 		return fmt.Errorf("%w: only a tool's own effect can be taken back; mark the step", ErrStale)
 	case t.State == ledger.Undone:
 		return nil
-	case t.State == ledger.Failed && w.Accepted:
-		// A poll saw only the end of a job that was paid and returned. Its late "paid" must not revive it.
+	case t.State == ledger.Accepted, t.State == ledger.Failed && w.Accepted:
+		// The job's "paid" is late, or will never be sent. If it comes, it changes nothing.
+		if t.partStands() {
+			t.strandPart()
+		}
 	case t.State != ledger.Succeeded:
-		return fmt.Errorf("%w: it is %s, and only a success can be taken back; if it never happened, mark it failed", ErrStale, t.State)
+		return fmt.Errorf("%w: it is %s, and only a success or an accepted job can be taken back; if it never happened, mark it failed", ErrStale, t.State)
 	case t.oneOfSeveral() && !e.AsSeen:
 		return errOneOfSeveral
 	}

@@ -141,7 +141,7 @@ func (w *world) webhook(label string, j *job, state ledger.State) bool {
 		}
 		w.note("webhook: "+string(state), j.key, r.State, r.Round, r.KeyRound, err)
 		refused := errors.Is(err, execlayer.ErrStale) || errors.Is(err, execlayer.ErrRunning)
-		if refused && r.State == ledger.Accepted && r.KeyRound == 0 && state != ledger.Undone {
+		if refused && r.State == ledger.Accepted && r.KeyRound == 0 && (state != ledger.Undone || r.Flag == "") {
 			w.violate("the service's word on accepted job %s was refused: %v", j.key, err)
 		}
 		w.mu.Lock()

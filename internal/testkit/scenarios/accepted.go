@@ -210,7 +210,6 @@ func bouncedPaymentIsTakenBack(t *testing.T, w *world) {
 	a := w.notifying(&told, capped(atLevel(policy.Execute), 300, 30*day), nil)
 	w.bank.Script(execlayertest.Accept("job-1", time.Hour, nil))
 	id := a.refund("1", execlayer.Pending, order7).IntentID
-	require.ErrorIs(t, a.Layer().MarkUndone(operator(), a.ref(id), ""), execlayer.ErrStale)
 	w.clock.Advance(time.Hour)
 	a.confirm(id)
 	w.after(3*day, a)

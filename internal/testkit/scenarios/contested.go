@@ -21,7 +21,7 @@ func contested(t *testing.T, open opener) {
 		bounceOfAFailedJobAgreesWithIt, lateSuccessOutlastsABounceAndARefusal, lateSuccessReplacesAReturnedJob,
 		lateCopiesBesideABounceStopTheNextPayment, lateHalfHoldsARewordedRetry, lateHalfDropsAWaitingRound,
 		lateHalfBesideASuccessLeavesItStanding, contestedStepKeepsItsTransactionOpen, oldFlagLeavesARefusedRepeatFailed,
-		slowCallerOfAReturnedJobIsNotToldDone,
+		slowCallerOfAReturnedJobIsNotToldDone, returnedJobWithANestedWriteIsNotRunAgain,
 	)
 }
 
@@ -283,4 +283,17 @@ func slowCallerOfAReturnedJobIsNotToldDone(t *testing.T, w *world) {
 	b.refund("3", execlayer.Failed, order7)
 	require.False(t, owner.wake().Status.Done())
 	w.effects(0)
+}
+
+// The bank sends no "paid" for a job that came straight back.
+func returnedJobWithANestedWriteIsNotRunAgain(t *testing.T, w *world) {
+	inner, mail := w.emails()
+	a := w.nest(w.payouts(), inner, sendFirst)
+	w.bank.Script(job("job-1"))
+	id := a.refund("1", execlayer.Pending, order7).IntentID
+	require.NoError(t, a.Layer().MarkUndone(operator(), a.byRemoteID("job-1"), "returned"))
+	a.is(id, ledger.Undone, ledger.FlagContradicted)
+	a.refund("2", execlayer.Unknown, order7)
+	a.refund("3", execlayer.Unknown, order7)
+	require.Len(t, mail.Effects(), 1)
 }

@@ -1,13 +1,14 @@
 package docs
 
 type (
-	TicketArgs struct{}
-	Ticket     struct{ ID string }
-	Email      struct{}
-	StatusArgs struct{}
-	ExportArgs struct{}
-	Export     struct{}
-	Rows       struct{}
+	TicketArgs  struct{}
+	Ticket      struct{ ID string }
+	Email       struct{}
+	StatusArgs  struct{}
+	StatusCheck struct{ IntentID string }
+	ExportArgs  struct{}
+	Export      struct{}
+	Rows        struct{}
 )
 
 var (
