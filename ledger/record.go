@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"example.com/execlayer/policy"
@@ -179,6 +180,13 @@ func (r Record) Ref() Ref {
 	h.Write(r.Args)
 	if r.Partial { // "it did not happen" must not be said over a finding that the person has not seen
 		fmt.Fprint(h, " partial")
+	}
+	if r.State != Succeeded && (r.Flag == FlagContradicted || r.Flag == FlagDoubled) { // nor may the flag be cleared over one
+		for _, e := range r.History {
+			if slices.Contains([]EventKind{EventSucceeded, EventMarkedSucceeded, EventFound, EventAccepted, EventPartial, EventDoubled}, e.Kind) {
+				fmt.Fprint(h, " ", e.Kind)
+			}
+		}
 	}
 	return Ref(fmt.Sprintf("%s.%d.%x", r.ID, cmp.Or(r.KeyRound, r.Round), h.Sum(nil)[:16]))
 }

@@ -28,7 +28,7 @@ const (
 func Actions(r ledger.Record) []Action {
 	flagged, txn := r.Flag != "", IsTransaction(r)
 	switch {
-	case flagged && r.State == ledger.Failed && (r.Undoes != "" || r.Flag == ledger.FlagContradicted):
+	case flagged && r.State == ledger.Failed && (r.Undoes != "" || r.Flag == ledger.FlagContradicted && r.Attempts > 0):
 		return []Action{Happened, Clear}
 	case flagged && r.State.Settled():
 		return []Action{Clear}
@@ -190,7 +190,7 @@ func (a Action) words(r ledger.Record) (label, consequence string) {
 		return "It was taken back", "Only if the service has reversed it, as when a payment bounces. Nothing is sent. " +
 			"It becomes undone, the caller is shown your note, and it can be asked for again under a new key."
 	case a == Happened && r.Partial:
-		return "It happened", "Only once all of it is there. It becomes succeeded, and nothing more is sent. You cannot withdraw this."
+		return "It happened", "Only once all of it is there. It becomes succeeded, and nothing more is sent. Callers may act on that at once."
 	case a == DidNotHappen && r.Partial:
 		return "It did not happen", "Only once the part that is there has been reversed. It becomes failed, and a new request would send all of it."
 	case a == DidNotHappen && r.State == ledger.Accepted:
@@ -208,11 +208,11 @@ func (a Action) words(r ledger.Record) (label, consequence string) {
 	case a == Happened && r.State == ledger.Succeeded:
 		return "It happened", "It has succeeded already. An output is stored only if it has none."
 	case a == Happened && r.State.Settled() && r.Undoes == "":
-		return "It happened", "This contradicts the record, which becomes succeeded and is flagged. You cannot withdraw this."
+		return "It happened", "This contradicts the record, which becomes succeeded and is flagged. Callers may act on that at once."
 	case a == Happened && r.Attempts == 0 && !r.State.Settled():
-		return "It happened", "This ledger has never sent it, and now never will: it becomes succeeded. You cannot withdraw this."
+		return "It happened", "This ledger has never sent it, and now never will: it becomes succeeded. Callers may act on that at once."
 	case a == Happened:
-		return "It happened", "It becomes succeeded, and a repeat of the call is told so. You cannot withdraw this."
+		return "It happened", "It becomes succeeded, and a repeat of the call is told so. Callers may act on that at once."
 	case txn && r.State == ledger.Running:
 		return "Abort", "The application will undo its steps, in reverse order."
 	case txn:

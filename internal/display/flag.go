@@ -122,9 +122,12 @@ func listed(names string) string {
 	return ": " + names + "."
 }
 
-// settleFirst advises on those of a transaction's steps and undos that have not ended.
+// settleFirst advises on those of a transaction's steps and undos that have not ended, or may have left an effect.
 func settleFirst(related []ledger.Record) []string {
-	open := named(related, func(r ledger.Record) bool { return !r.State.Settled() && (r.Undoes == "" || r.State != ledger.Due) })
+	open := named(related, func(r ledger.Record) bool {
+		mayStand := r.State != ledger.Succeeded && (r.Flag == ledger.FlagContradicted || r.Flag == ledger.FlagDoubled)
+		return mayStand || !r.State.Settled() && (r.Undoes == "" || r.State != ledger.Due)
+	})
 	if open == "" {
 		return nil
 	}

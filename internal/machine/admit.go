@@ -66,15 +66,16 @@ func Admit(r *Record, a Ask) Verdict {
 		}
 	case ledger.Succeeded:
 		// The effect exists. Only a deliberate repeat may cause another.
+		again := a.NeverReplay && a.Arrived.After(r.Settled)
 		if a.asksFirst() {
 			// A caller who was told to come back collects the result. Any other
 			// would begin a round, which this one holds until that is confirmed.
-			if same && r.Promised && r.MayHold() {
+			if same && r.Promised && r.MayHold() && !again {
 				return Join
 			}
 			return Begin
 		}
-		if r.repeatable(a) || a.NeverReplay && a.Arrived.After(r.Settled) {
+		if r.repeatable(a) || again {
 			return Begin
 		}
 	case ledger.Failed, ledger.Rejected, ledger.Undone:

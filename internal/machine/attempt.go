@@ -62,6 +62,10 @@ func (e Returned) apply(t *transition) error {
 		t.succeed(e.Claimed, e.Result, event)
 		return nil
 	}
+	// Only this attempt made nested writes, and they all failed.
+	if t.Token == e.Claimed.Token && !e.Nested && t.Nested == t.Serial {
+		t.Nested = 0
+	}
 	if e.Mark == mark.Accepted {
 		t.takeAcceptance(e.Claimed, e.RemoteID, true)
 		return nil
@@ -77,9 +81,6 @@ func (e Returned) apply(t *transition) error {
 	if e.Nested {
 		// A nested write may have applied, so the tool's "nothing happened" proves nothing.
 		e.Mark = mark.None
-	} else if t.Nested == t.Serial {
-		// Only this attempt made nested writes, and they all failed.
-		t.Nested = 0
 	}
 	if t.clockBehind() {
 		t.Ended = t.lastEnded() // this clock cannot say when it ended

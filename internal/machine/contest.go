@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"slices"
 	"time"
 
 	"example.com/execlayer/ledger"
@@ -28,8 +29,27 @@ func (t *transition) strandPart() {
 	t.noteStray()
 }
 
-// mayHaveAdded reports whether there was a second attempt, and one that does more than set the same value.
-func (r *Record) mayHaveAdded() bool { return r.Serial > 1 && !r.Terms.Idempotent }
+// mayHaveAdded reports whether the present wish may have had an effect besides its
+// round's one. A wish reaches back to the last success that was deliberately repeated.
+func (r *Record) mayHaveAdded() bool {
+	if r.Terms.Idempotent || r.Serial < 2 {
+		return false // another attempt would only set the same value, or there was none
+	}
+	sent, notApplied := 0, 0
+	for _, e := range slices.Backward(r.History) {
+		switch {
+		case e.Kind == ledger.EventSuperseded && e.State == ledger.Succeeded && r.Omitted == 0:
+			return sent-notApplied > 1
+		case e.Kind == ledger.EventSent && e.Round != r.Round:
+			return true
+		case e.Kind == ledger.EventSent:
+			sent++
+		case e.Kind == ledger.EventNotApplied && e.Round == r.Round:
+			notApplied++
+		}
+	}
+	return sent < r.Serial || sent-notApplied > 1 // what the history has lost may have applied
+}
 
 // noteStray notes that the effect behind the alarm may be stray. Beside a success
 // that waits until it is undone: a success stops a retry by itself, and an older

@@ -116,6 +116,7 @@ func (r *Record) expires() time.Time {
 // is there, since the tool then sends only the rest.
 func (r *Record) resendUntil() time.Time {
 	switch k := r.Terms; {
+	case r.Stray: // if the first send was lost, this one would add to the stray effect
 	case k.Idempotent, r.partStands() && r.Searched && r.absenceCounts() && r.Tries < k.Attempts:
 		return r.expires()
 	case k.Dedupes > 0 && !r.Partial:

@@ -80,6 +80,9 @@ func (e MarkSucceeded) apply(t *transition) error {
 	if t.State == ledger.Undone || t.Won == t.Round && (t.Output != nil || e.Output.Shown == nil || t.Erased || t.State != ledger.Succeeded) {
 		return nil
 	}
+	if t.contested() && t.Attempts == 0 {
+		return fmt.Errorf("%w: these arguments were never sent, and what may stand is an earlier round's; reverse that, or leave the flag up", ErrStale)
+	}
 	from := t.Record
 	t.succeed(&from, res, ledger.Event{Kind: ledger.EventMarkedSucceeded, Actor: e.By.ID, Detail: e.Note})
 	return nil
@@ -124,7 +127,7 @@ func (e MarkFailed) apply(t *transition) error {
 	}
 	switch {
 	case t.State == ledger.Running:
-		return fmt.Errorf("%w: it is still running; wait for it to end", ErrRunning)
+		return fmt.Errorf("%w: it is still running; wait for it to end, or restart the process that runs it", ErrRunning)
 	case t.State == ledger.Unknown && !t.passed(quietAt):
 		return fmt.Errorf("%w: its request may still be on its way; check the service again after %s",
 			ErrRunning, later(quietAt, t.Latest).Add(time.Second-1).Format(time.RFC3339))

@@ -166,6 +166,9 @@ func (t *transition) countCopies(from *Record, ids []string, told int) {
 		t.Doubled = t.Round
 	}
 	t.raiseAlarm(ledger.FlagDoubled)
+	if own || w.State == ledger.Undone {
+		t.noteStray() // only one of them was taken back
+	}
 	t.news = true
 	detail := fmt.Sprintf("%d effects", len(ids))
 	if len(named) > 0 {

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -228,8 +229,8 @@ type Stranded struct{ Reason string }
 
 func (e Stranded) apply(t *transition) error {
 	if t.Bound && t.State == ledger.Succeeded && t.Reason == "" {
-		t.Reason = e.Reason
-		t.raiseAlarm(ledger.FlagNotUndone)
+		// Its transaction's end takes this flag down, and must not take another with it.
+		t.Reason, t.Alarm, t.Change.Dirty = e.Reason, cmp.Or(t.Alarm, ledger.FlagNotUndone), true
 	}
 	return nil
 }

@@ -21,7 +21,9 @@ func contested(t *testing.T, open opener) {
 		bounceOfAFailedJobAgreesWithIt, lateSuccessOutlastsABounceAndARefusal, lateSuccessReplacesAReturnedJob,
 		lateCopiesBesideABounceStopTheNextPayment, lateHalfHoldsARewordedRetry, lateHalfDropsAWaitingRound,
 		lateHalfBesideASuccessLeavesItStanding, contestedStepKeepsItsTransactionOpen, oldFlagLeavesARefusedRepeatFailed,
-		slowCallerOfAReturnedJobIsNotToldDone, returnedJobWithANestedWriteIsNotRunAgain,
+		slowCallerOfAReturnedJobIsNotToldDone, returnedJobWithANestedWriteIsNotRunAgain, loneJobLeavesNothingStray,
+		refusedNestedWriteLeavesNothingStray, copyFoundAfterABounceStopsTheNextPayment, nothingIsResentBesideAStrayEffect,
+		flagIsNotClearedOverALaterFinding, rollbackByHandKeepsAStepsOwnFlag,
 	)
 }
 
@@ -217,6 +219,7 @@ func lateHalfDropsAWaitingRound(t *testing.T, w *world) {
 	button := a.ref(id)
 	w.recheck(a)
 	require.ErrorIs(t, a.Layer().Approve(operator(), button, ""), execlayer.ErrStale)
+	require.ErrorContains(t, a.Layer().MarkSucceeded(operator(), a.ref(id), nil, ""), "never sent")
 	a.runDue()
 	a.refund("3", execlayer.Unknown, order7)
 	w.requests(1)
@@ -296,4 +299,84 @@ func returnedJobWithANestedWriteIsNotRunAgain(t *testing.T, w *world) {
 	a.refund("2", execlayer.Unknown, order7)
 	a.refund("3", execlayer.Unknown, order7)
 	require.Len(t, mail.Effects(), 1)
+}
+
+// The first attempt met a 503, so the one job is all that there ever was.
+func loneJobLeavesNothingStray(t *testing.T, w *world) {
+	a := w.start(wrap(w.payouts()))
+	w.bank.Script(execlayertest.NotApplied, job("job-1"))
+	a.refund("1", execlayer.Pending, order7)
+	require.NoError(t, a.Layer().MarkFailed(operator(), a.byRemoteID("job-1"), "declined"))
+	require.NoError(t, a.Layer().MarkSucceeded(operator(), a.byRemoteID("job-1"), nil, ""))
+	require.NoError(t, a.Layer().MarkUndone(operator(), a.byRemoteID("job-1"), "returned"))
+	a.refund("2", execlayer.Undone, order7)
+}
+
+func refusedNestedWriteLeavesNothingStray(t *testing.T, w *world) {
+	inner, mail := w.emails()
+	mail.Script(execlayertest.Refuse("no such mailbox"))
+	a := w.nest(w.payouts(), inner, func(ctx context.Context, send sendFunc) error { _ = send(ctx); return nil })
+	w.bank.Script(job("job-1"))
+	id := a.refund("1", execlayer.Pending, order7).IntentID
+	require.NoError(t, a.Layer().MarkFailed(operator(), a.byRemoteID("job-1"), "declined"))
+	a.is(id, ledger.Failed, "")
+	a.refund("2", execlayer.Failed, order7)
+}
+
+func copyFoundAfterABounceStopsTheNextPayment(t *testing.T, w *world) {
+	a := w.start(wrap(w.recheckedRefunds()))
+	w.bank.Script(execlayertest.DeliverTwice(30 * time.Minute))
+	id := a.refund("1", execlayer.Succeeded, order7).IntentID
+	w.after(3*time.Minute, a)
+	require.NoError(t, a.Layer().MarkUndone(operator(), a.ref(id), "returned"))
+	a.refund("2", execlayer.Undone, order7)
+	w.recheck(a)
+	a.is(id, ledger.Undone, ledger.FlagDoubled)
+	a.refund("3", execlayer.Unknown, order7)
+	w.requests(1)
+}
+
+func nothingIsResentBesideAStrayEffect(t *testing.T, w *world) {
+	owner, _ := w.giveUpOn(nil)
+	tool := w.dedupedRefunds(day)
+	tool.Retry.Attempts = 1
+	b := w.start(wrap(tool))
+	b.refund("3", execlayer.Succeeded, order7)
+	require.NoError(t, b.Layer().MarkUndone(operator(), b.ref(owner.id), "returned"))
+	b.refund("4", execlayer.Undone, order7)
+	w.bank.Script(execlayertest.DropRequest)
+	b.refund("5", execlayer.Unknown, order7)
+	owner.endLate(b)
+	w.after(time.Minute, b)
+	b.refund("6", execlayer.Unknown, order7)
+	w.effects(2) // one of them bounced
+}
+
+func flagIsNotClearedOverALaterFinding(t *testing.T, w *world) {
+	owner, _ := w.giveUpOn(nil)
+	b := w.start(wrap(w.recheckedRefunds()))
+	w.bank.Script(execlayertest.DeliverTwice(0))
+	b.refund("3", execlayer.Succeeded, order7)
+	require.NoError(t, b.Layer().MarkUndone(operator(), b.ref(owner.id), "returned"))
+	w.after(3*time.Minute, b)
+	button := b.is(owner.id, ledger.Undone, ledger.FlagDoubled).Ref()
+	owner.store.heal()
+	owner.gate.open()
+	require.Eventually(t, func() bool { return b.ref(owner.id) != button }, patience, time.Millisecond)
+	require.ErrorIs(t, b.Layer().ClearFlag(operator(), button, "I reversed the copy"), execlayer.ErrStale)
+}
+
+// The step has no Undo, and half of an earlier round stands beside it.
+func rollbackByHandKeepsAStepsOwnFlag(t *testing.T, w *world) {
+	a, id := w.missedRefund(w.recheckedRefunds(), execlayertest.StopHalfway)
+	err := a.Layer().Transact(alice("2"), "t1", func(ctx context.Context) error {
+		a.expect(ctx, execlayer.Succeeded, "refund", order7)
+		w.recheck(a)
+		return errService
+	})
+	require.Equal(t, execlayer.Unknown, execlayer.StatusOf(err))
+	require.NoError(t, a.Layer().MarkFailed(operator(), a.ref(a.record(id).Transaction), "I reversed the step"))
+	a.is(id, ledger.Undone, ledger.FlagContradicted)
+	a.refund("3", execlayer.Unknown, order7)
+	w.requests(2)
 }
