@@ -79,8 +79,14 @@ func (d *deed) run(ctx context.Context, a *app, s store, l *execlayer.Layer, nam
 	if err != nil {
 		return err
 	}
+	var rivals []ledger.Record
+	if d.action == display.Approve || d.action == display.Submit {
+		if rivals, err = display.Rivals(ctx, l, r); err != nil {
+			return err
+		}
+	}
 	actor := execlayer.ActorFrom(ctx)
-	if err := a.confirm(ctx, d.yes, d.question(r, actor), func(s *screen) { d.preview(s, r, steps, details) }); err != nil {
+	if err := a.confirm(ctx, d.yes, d.question(r, actor), func(s *screen) { d.preview(s, r, steps, rivals, details) }); err != nil {
 		return err
 	}
 
@@ -147,7 +153,7 @@ func (d *deed) question(r ledger.Record, actor execlayer.Actor) string {
 	return d.action.Imperative(r) + ", as " + withRoles(actor) + "?"
 }
 
-func (d *deed) preview(s *screen, r ledger.Record, steps []ledger.Record, details func(*screen)) {
+func (d *deed) preview(s *screen, r ledger.Record, steps, rivals []ledger.Record, details func(*screen)) {
 	s.title(r)
 	s.requester(r)
 	if r.Attempts > 0 {
@@ -158,6 +164,10 @@ func (d *deed) preview(s *screen, r ledger.Record, steps []ledger.Record, detail
 	}
 	s.steps(steps)
 	details(s)
+	if len(rivals) > 0 {
+		s.heading("Also waiting for this requester. Reject any that is this one in other words")
+		s.records("  ", latestOf(rivals), true)
+	}
 	fmt.Fprintln(s)
 	s.hang("", "", display.Advise(r, steps...).Why)
 	fmt.Fprintln(s)

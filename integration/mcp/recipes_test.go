@@ -76,7 +76,7 @@ func TestShippedFilesSettleAKilledServerWithNoPerson(t *testing.T) {
 		text                        string // to be in the file count times at the end
 		count                       int
 	}{
-		{"filesystem.yaml", "old", "write_file", `{"path":"PATH","content":"new"}`, both, "new", 1},
+		{"filesystem.yaml", "old", "write_file", `{"path":"PATH","content":"new"}`, both[1:], "new", 1},
 		{"filesystem.yaml", "a\r\nold\r\n", "edit_file", `{"path":"PATH","edits":[{"oldText":"a\nold","newText":"a\nnew"}]}`, both[1:], "new", 1},
 		{"markdown.yaml", "entry\nEND\n", "edit_file", appendEntry, both, "entry", 2},
 		{"memory.yaml", graph, "create_entities", `{"entities":[{"name":"Ada","entityType":"person","observations":[]},{"name":"Bob","entityType":"person","observations":[]}]}`, both, "person", 2},
@@ -100,6 +100,15 @@ func TestUnmarkedAppendIsNotMistakenForAnEarlierOne(t *testing.T) {
 	s := newStore(t, "filesystem.yaml", "entry\nEND\n")
 	got := s.crash("before", "edit_file", appendEntry).Call(t.Context(), "edit_file", s.args(appendEntry))
 	require.False(t, got.Done(), got.Text)
+	require.Equal(t, "entry\nEND\n", read(t, s.path))
+}
+
+func TestLostWriteDoesNotWipeOutALaterEdit(t *testing.T) {
+	const write = `{"path":"PATH","content":"END\n"}`
+	s := newStore(t, "filesystem.yaml", "")
+	first := s.crash("after", "write_file", write)
+	require.False(t, first.Call(t.Context(), "edit_file", s.args(appendEntry)).IsError)
+	first.Call(t.Context(), "write_file", s.args(write))
 	require.Equal(t, "entry\nEND\n", read(t, s.path))
 }
 

@@ -92,3 +92,22 @@ func standingSteps(txn ledger.Record, related []ledger.Record) string {
 func reversed(related []ledger.Record) bool {
 	return len(related) == 1 && related[0].State == ledger.Undone
 }
+
+// Rivals returns a few other requests of r's tool and requester that wait for a person,
+// newest first. A model that rewords a waiting call makes one, and both could be approved.
+func Rivals(ctx context.Context, l *execlayer.Layer, r ledger.Record) (found []ledger.Record, _ error) {
+	const most, mostRead = 5, 200
+	read := 0
+	for o, err := range l.List(ctx, ledger.Query{States: []ledger.State{ledger.Draft, ledger.AwaitingApproval}, Tool: r.Tool, NewestFirst: true}) {
+		if err != nil {
+			return nil, err
+		}
+		if o.ID != r.ID && o.Actor.ID == r.Actor.ID && o.Actor.Tenant == r.Actor.Tenant && o.Conversation == r.Conversation {
+			found = append(found, o)
+		}
+		if read++; len(found) == most || read == mostRead {
+			break
+		}
+	}
+	return found, nil
+}

@@ -185,6 +185,7 @@ func (p *Proxy) runWrite(ctx context.Context, name string, args json.RawMessage,
 		return nil, err
 	}
 	p.recall.errors.drop(a.intent)
+	p.recall.writes.put(a.twin.series(), a.twin)
 	p.mu.Lock()
 	p.attempts[a] = true
 	p.mu.Unlock()

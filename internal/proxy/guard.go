@@ -31,8 +31,11 @@ func (d declaration) repeatable(l listing) bool {
 // remote returns what the layer cannot see of the call's client.
 func (c *call) remote(d declaration) scope.Remote {
 	r := scope.Remote{Repeatable: d.repeatable(c.listed), Gist: gist}
+	// A server's hint counts once another write may have changed what the first one set.
+	last, sent := c.p.recall.writes.get(c.twin.series())
+	overwritten := r.Repeatable && sent && last != c.twin
 	// A call that has waited for a person must be able to collect its result.
-	r.NeverReplay = c.p.cfg.Guard && d.Idempotent && !c.named && !c.p.cfg.File.waits && !d.Irreversible
+	r.NeverReplay = c.p.cfg.Guard && (d.Idempotent || overwritten) && !c.named && !c.p.cfg.File.waits && !d.Irreversible
 	if c.confirms && !r.Repeatable {
 		r.MayHaveLeft = c.mayHaveLeft
 	}

@@ -291,3 +291,19 @@ func TestGuardSendsAnIdempotentCallWhoseSuccessWentUnheard(t *testing.T) {
 	require.Equal(t, "second", textOf(r.start().do("edit", a, says("second"))))
 	r.requireEffects(a, a)
 }
+
+// The first A's reply is owed, but to hand it over after B would leave B in place.
+func TestGuardSendsAHintedWriteAgainOnceAnotherHasFollowedIt(t *testing.T) {
+	r := newGuardedRig(t, "")
+	c := r.start()
+	c.call("put", a)
+	c.server.reply(c.server.next(), complains("request timed out"))
+	m := c.next()
+	requireStatus(t, execlayer.Unknown, m)
+	ctx, l := r.operator()
+	require.NoError(t, l.MarkSucceeded(ctx, r.await(ledger.Unknown).Ref(), nil, "it is in the file"))
+	r.clock.Advance(time.Second)
+	c.do("put", b, says("b"))
+	c.do("put", a, says("a"))
+	r.requireEffects(a, b, a)
+}

@@ -85,6 +85,9 @@ type twin struct {
 	digest      [sha256.Size]byte
 }
 
+// series names all of one user's calls of the tool.
+func (t twin) series() string { return fmt.Sprintf("%p %s", t.user, t.tool) }
+
 func (p *Proxy) twinOf(u *user, tool, request string, args rpc.Value) twin {
 	t, d := twin{user: u, tool: tool, scope: request}, p.declared(tool)
 	if len(d.KeyFields) > 0 {

@@ -13,6 +13,7 @@ import (
 type recall struct {
 	errors recents[*rpc.Message] // the server's own bytes; a failed record keeps only its words
 	debts  recents[debt]
+	writes recents[twin] // the last that was sent, by twin.series
 }
 
 // debt is a reply that its client missed.

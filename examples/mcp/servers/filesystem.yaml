@@ -3,9 +3,13 @@
 server: filesystem
 guard: true
 tools:
+  # Not idempotent: a resend could wipe out a later edit. With no lag, "not found" calls a person.
   write_file:
-    key: [path]
-    idempotent: true
+    timeout: 30s
+    lookup:
+      tool: read_text_file
+      args: '{"path": args.path}'
+      find: '[args.path].filter(p, text == args.content)'
   create_directory:
     key: [path]
     idempotent: true
