@@ -16,14 +16,16 @@ import (
 func (t *transition) succeed(from *Record, res Result, event ledger.Event) {
 	// own is false if another round has replaced the one that succeeded.
 	own := from.IdempotencyKey == t.IdempotencyKey
+	// Word that a round once happened agrees with its having been taken back.
+	w, _ := t.followUp(from.IdempotencyKey)
+	takenBack := own && t.State == ledger.Undone || w.State == ledger.Undone
 	// The news contradicts the record if that attempt was declared to have had no
 	// effect. A lookup or a person vouches for the round and not for one attempt
 	// of it, so their word may be about a later attempt, and contradicts nothing.
-	contradicts := t.givenUp(from) && (event.Kind == ledger.EventSucceeded || !own)
+	contradicts := t.givenUp(from) && (event.Kind == ledger.EventSucceeded || !own && !takenBack)
 	// A recorded success is never overwritten, since callers have been given its
 	// output. Late news can only raise an alarm or supply an output that was missing.
-	// Nor does word that it once happened revive a round that was taken back.
-	if w, _ := t.followUp(from.IdempotencyKey); from.Round <= t.Won || own && t.State == ledger.Undone || w.State == ledger.Undone {
+	if from.Round <= t.Won || takenBack {
 		if contradicts || !own && (from.Terms.Idempotent || from.Round == t.Round) {
 			t.contradict()
 		}
@@ -60,7 +62,7 @@ func (r *Record) givenUp(from *Record) bool {
 		for _, e := range r.History[sent:] {
 			if e.Round != from.Round || e.State == ledger.Due || e.State == ledger.Failed {
 				break
-			} else if e.State == ledger.Succeeded {
+			} else if e.State == ledger.Succeeded || e.State == ledger.Undone {
 				return false
 			}
 		}
