@@ -21,7 +21,7 @@ type Request struct {
 	// Conversation is stored and scopes holds, but is not part of any identity.
 	Conversation string
 	// Time is when it was asked, if known. Past a tool's Expiry, a request can
-	// replay but starts nothing.
+	// replay but starts nothing. Nor does it try again what failed after this time.
 	Time time.Time
 	// Text and Model are kept as evidence only. Text is cut at 16 KiB.
 	Text, Model string

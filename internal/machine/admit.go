@@ -2,7 +2,6 @@ package machine
 
 import (
 	"bytes"
-	"slices"
 	"time"
 
 	"example.com/execlayer/ledger"
@@ -23,6 +22,7 @@ const (
 type Ask struct {
 	Proposal    *Record       // the round that it would begin
 	Arrived     time.Time     // an ending heard later than this was news to the caller
+	Written     time.Time     // when its request was made; zero if that is not known
 	RepeatAfter time.Duration // zero: never
 	Nested      bool          // its request is an attempt of another intent
 	Endless     bool          // its request is a stand-in that never ends, so RepeatAfter counts from a failure too
@@ -54,7 +54,7 @@ func Admit(r *Record, a Ask) Verdict {
 	case r.Bound && r.Transaction != p.Transaction:
 		// Its transaction may yet undo this step, so no outsider may rely on it.
 		return Conflict
-	case r.contested(), r.hasOvertaken(a):
+	case r.contested(), r.hasOutlived(a):
 		return choose(Join, Conflict)
 	}
 	switch r.State {
@@ -95,22 +95,6 @@ func Admit(r *Record, a Ask) Verdict {
 		// The effect may be on its way, so changed arguments would make a second one.
 	}
 	return choose(Join, Conflict)
-}
-
-// hasOvertaken reports whether the call's request began an earlier round, and its
-// actor has asked again since. A queue that delivers that old message again must not
-// bring back an amount that the user has changed, or pay an account that has bounced.
-func (r *Record) hasOvertaken(a Ask) bool {
-	p := a.Proposal
-	switch {
-	case p.RequestID == "", r.inRequest(p.RequestID), r.Asker() != p.Actor.ID, a.Nested, a.Endless, p.Terms.Idempotent:
-		return false
-	case r.State == ledger.Succeeded, r.restartable() && r.Matches(p.Digest):
-		return false // the usual rules for a deliberate repeat, and for starting again, decide
-	}
-	return slices.ContainsFunc(r.History, func(e ledger.Event) bool {
-		return e.Kind == ledger.EventRequested && e.Round < r.Round && e.RequestID == p.RequestID && e.Actor == p.Actor.ID
-	})
 }
 
 // repeatable reports whether a call after an ending asks for another effect.

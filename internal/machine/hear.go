@@ -130,7 +130,7 @@ func (t *transition) hear(actor, request string) {
 
 // tell records what a caller was told, so that a person can later compare it with what happened.
 func (t *transition) tell(s Status, c *Caller) {
-	if t.Told == string(s) || t.Erased {
+	if t.Told == string(s) && !c.isNewTo(&t.Record) || t.Erased {
 		return
 	}
 	// The usual case, an ending told as it is stored, needs no event of its own.

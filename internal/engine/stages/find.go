@@ -86,7 +86,8 @@ func (c *Call) sharesChat(r *machine.Record) bool {
 // ask describes the call to the machine. An intent that the application named
 // is that one operation for ever, so RepeatAfter does not apply to it.
 func (c *Call) ask() machine.Ask {
-	ask := machine.Ask{Proposal: &c.proposal, Arrived: c.arrived, Nested: c.scope.Outer != "", NeverReplay: c.scope.Remote.NeverReplay}
+	ask := machine.Ask{Proposal: &c.proposal, Arrived: c.arrived, Written: c.scope.Request.Time,
+		Nested: c.scope.Outer != "", NeverReplay: c.scope.Remote.NeverReplay}
 	switch {
 	case c.scope.Intent != nil:
 	case c.scope.StandIn > 0:

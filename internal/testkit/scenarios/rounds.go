@@ -24,6 +24,7 @@ func rounds(t *testing.T, open opener) {
 		unheardFailureIsReportedFirst, callWithoutRequestIsAlwaysAnother, storedRefusalNeedsANewKey,
 		rejectionStandsForItsRequest, staleRequestReplaysButStartsNothing, conflictQuotesOnlyItsOwnChat,
 		oldFailureIsToldAsOld, buttonOfAReplacedRequestSaysSo, oldMessageDoesNotBringBackItsAmount, oldMessageDoesNotPayAfterABounce,
+		oldRetryDoesNotPayAfterABounce, pollsDoNotFloodTheHistory,
 	)
 }
 
@@ -306,8 +307,10 @@ func buttonOfAReplacedRequestSaysSo(t *testing.T, w *world) {
 func oldMessageDoesNotBringBackItsAmount(t *testing.T, w *world) {
 	a, _ := w.governed(atLevel(policy.RequireApproval), wrap(w.refunds()))
 	a.refund("1", execlayer.AwaitingApproval, order7)
+	a.refund("try again", execlayer.AwaitingApproval, order7)
 	button := a.ref(a.refund("2", execlayer.AwaitingApproval, order7Changed).IntentID)
 	a.refund("1", execlayer.Conflict, order7)
+	a.refund("try again", execlayer.Conflict, order7)
 	require.NoError(t, a.Layer().Approve(operator(), button, ""))
 	a.runDue()
 	a.replays(alice("2"), "refund", order7Changed, "r1")
@@ -325,4 +328,36 @@ func oldMessageDoesNotPayAfterABounce(t *testing.T, w *world) {
 	a.refund("1", execlayer.Undone, order7Changed)
 	w.requests(2)
 	a.refund("4", execlayer.Succeeded, order7) // a new message may go back to the first arguments
+}
+
+// One "try again" came while the job was open, and one that carries its time came after it was paid.
+func oldRetryDoesNotPayAfterABounce(t *testing.T, w *world) {
+	a := w.start(wrap(w.payouts()))
+	at := func(request string) context.Context {
+		w.clock.Advance(time.Minute)
+		return execlayer.WithRequest(alice(""), execlayer.Request{ID: request, Time: w.clock.Now()})
+	}
+	w.bank.Script(job("job-1"))
+	a.refund("1", execlayer.Pending, order7)
+	a.refund("2", execlayer.Pending, order7)
+	require.NoError(t, a.Layer().MarkSucceeded(operator(), a.byRemoteID("job-1"), []byte(`{"id":"p1"}`), ""))
+	third := at("3")
+	a.replays(third, "refund", order7, "p1")
+	w.clock.Advance(time.Minute)
+	require.NoError(t, a.Layer().MarkUndone(operator(), a.byRemoteID("job-1"), "returned"))
+	a.refund("4", execlayer.Undone, order7)
+
+	a.refund("2", execlayer.Undone, order7)
+	a.expect(third, execlayer.Undone, "refund", order7)
+	w.requests(1)
+	a.expect(at("5"), execlayer.Succeeded, "refund", order7)
+}
+
+func pollsDoNotFloodTheHistory(t *testing.T, w *world) {
+	a, _ := w.governed(atLevel(policy.RequireApproval), wrap(w.refunds()))
+	var id string
+	for i := range 100 {
+		id = a.refund(strconv.Itoa(i), execlayer.AwaitingApproval, order7).IntentID
+	}
+	require.Less(t, len(a.record(id).History), 16)
 }

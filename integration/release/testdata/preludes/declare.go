@@ -1,17 +1,18 @@
 package docs
 
 type (
-	TicketArgs  struct{}
-	Ticket      struct{ ID string }
-	Email       struct{}
-	StatusArgs  struct{}
-	StatusCheck struct{ IntentID string }
-	ExportArgs  struct{}
-	Export      struct{}
-	Rows        struct{}
+	TicketArgs struct{}
+	Ticket     struct{ ID string }
+	Email      struct{}
+	StatusArgs struct{}
+	ExportArgs struct{}
+	Export     struct{ Job string }
+	Rows       struct{}
 )
 
 var (
+	message           struct{ Sent time.Time }
+	savedIntentID     func(ExportArgs) string
 	sendRefund        func(context.Context, RefundArgs, string) (Refund, error)
 	createTicket      func(context.Context, TicketArgs, string) (Ticket, error)
 	findTickets       func(context.Context, TicketArgs) ([]Ticket, error)
