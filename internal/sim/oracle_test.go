@@ -106,11 +106,7 @@ func (w *world) checkEffects() {
 	}
 	for _, r := range w.service.requests {
 		at, approved := w.approved[r.Nonce]
-		until := at + expiry + lease + slack
-		if r.kind.nests {
-			until += timeout // an approval covers the start of an attempt, which waits for its nested call before it sends
-		}
-		if (r.Amount > approvalOver || r.Review || r.kind.irreversible) && (!approved || r.began < at || r.began > until) {
+		if (r.Amount > approvalOver || r.Review || r.kind.irreversible) && (!approved || r.ran < at || r.ran > at+expiry+lease+slack) {
 			w.violate("%s was sent without a good approval", r.Nonce)
 		}
 		// No caller asks after the storm, and no one approves for long after it.

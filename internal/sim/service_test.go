@@ -34,6 +34,7 @@ type receipt struct {
 // request is one attempt as the service saw it, or an effect of one.
 type request struct {
 	order
+	ran         time.Duration // when its attempt began, which an approval must cover; a nested call may come between
 	kind        kind
 	intent, key string
 	undo        bool
@@ -157,9 +158,9 @@ func (s *service) missing(key string) (items []int) {
 }
 
 // send is a tool's request and all that can happen to it.
-func (p *process) send(ctx context.Context, k kind, o order, undo bool) (receipt, error) {
+func (p *process) send(ctx context.Context, k kind, o order, undo bool, ran time.Duration) (receipt, error) {
 	w, s, attempt := p.w, &p.w.service, execlayer.AttemptFrom(ctx)
-	r := request{order: o, kind: k, intent: attempt.IntentID, key: attempt.IdempotencyKey, undo: undo, began: w.now()}
+	r := request{order: o, kind: k, intent: attempt.IntentID, key: attempt.IdempotencyKey, undo: undo, ran: ran, began: w.now()}
 	d := w.dice(p.name, "send", r.key)
 	if p.mayCrash(d, 4*w.faults.crash) {
 		return receipt{}, errDead

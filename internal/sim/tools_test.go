@@ -86,12 +86,13 @@ func (k kind) tool(p *process) execlayer.Tool[order, receipt] {
 		Retry:    retry.Policy{Initial: 100 * time.Millisecond, Max: time.Second},
 		RemoteID: func(r receipt) string { return r.ID },
 		RunWithKey: func(ctx context.Context, o order, _ string) (receipt, error) {
+			ran := p.w.now()
 			if k.nests {
 				if err := p.bookHotel(ctx, o); err != nil {
 					return receipt{}, err
 				}
 			}
-			return p.send(ctx, k, o, false)
+			return p.send(ctx, k, o, false, ran)
 		},
 	}
 	if !k.unkeyed {
@@ -114,7 +115,7 @@ func (k kind) tool(p *process) execlayer.Tool[order, receipt] {
 	}
 	if k.transacted {
 		t.Undo = func(ctx context.Context, o order, _ receipt) error {
-			_, err := p.send(ctx, k, o, true)
+			_, err := p.send(ctx, k, o, true, p.w.now())
 			return err
 		}
 	}
