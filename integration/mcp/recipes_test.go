@@ -78,7 +78,7 @@ func TestShippedFilesSettleAKilledServerWithNoPerson(t *testing.T) {
 	}{
 		{"filesystem.yaml", "old", "write_file", `{"path":"PATH","content":"new"}`, both[1:], "new", 1},
 		{"filesystem.yaml", "a\r\nold\r\n", "edit_file", `{"path":"PATH","edits":[{"oldText":"a\nold","newText":"a\nnew"}]}`, both[1:], "new", 1},
-		{"markdown.yaml", "entry\nEND\n", "edit_file", appendEntry, both, "entry", 2},
+		{"markdown.yaml", "entry\nEND\n", "edit_file", appendEntry, both[1:], "entry", 2},
 		{"memory.yaml", graph, "create_entities", `{"entities":[{"name":"Ada","entityType":"person","observations":[]},{"name":"Bob","entityType":"person","observations":[]}]}`, both, "person", 2},
 		{"memory.yaml", graph, "create_relations", `{"relations":[{"from":"Ada","to":"Ada","relationType":"likes"}]}`, both, "likes", 1},
 		{"memory.yaml", graph, "add_observations", `{"observations":[{"entityName":"Ada","contents":["sings","rows"]}]}`, both, "rows", 1},

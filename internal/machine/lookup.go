@@ -69,7 +69,7 @@ func (e Looked) apply(t *transition) error {
 		// Nothing applied, so it is safe to send again. If one of these attempts
 		// turns out to have succeeded after all, Disproved makes that an alarm.
 		t.Disproved = t.Serial
-		t.retry("no attempt reached the service")
+		t.retry("a lookup found that no attempt had an effect")
 	default:
 		// Not found, but that is no proof. Once waiting longer cannot help,
 		// Searched lets the record be flagged for a person.

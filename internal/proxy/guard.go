@@ -34,8 +34,8 @@ func (c *call) remote(d declaration) scope.Remote {
 	// A server's hint counts once another write may have changed what the first one set.
 	last, sent := c.p.recall.writes.get(c.twin.series())
 	overwritten := r.Repeatable && sent && last != c.twin
-	// A call that has waited for a person must be able to collect its result.
-	r.NeverReplay = c.p.cfg.Guard && (d.Idempotent || overwritten) && !c.named && !c.p.cfg.File.waits && !d.Irreversible
+	// Otherwise a call that has waited for a person must be able to collect its result.
+	r.NeverReplay = c.p.cfg.Guard && (overwritten || d.Idempotent && !c.p.cfg.File.waits) && !c.named && !d.Irreversible
 	if c.confirms && !r.Repeatable {
 		r.MayHaveLeft = c.mayHaveLeft
 	}

@@ -294,7 +294,7 @@ func TestGuardSendsAnIdempotentCallWhoseSuccessWentUnheard(t *testing.T) {
 
 // The first A's reply is owed, but to hand it over after B would leave B in place.
 func TestGuardSendsAHintedWriteAgainOnceAnotherHasFollowedIt(t *testing.T) {
-	r := newGuardedRig(t, "")
+	r := newGuardedRig(t, "rules:\n  - {name: edits, tools: [edit], level: require_approval}\n  - {name: rest, level: execute}\n")
 	c := r.start()
 	c.call("put", a)
 	c.server.reply(c.server.next(), complains("request timed out"))

@@ -16,9 +16,11 @@ tools:
 
   # An edit counts as made if its new lines are in the file and one of its old lines
   # has gone. One that only adds lines leaves no such proof, so there is no lag: "not
-  # found" never counts, and a person decides. markdown.yaml settles those too.
+  # found" never counts, and a person decides. markdown.yaml can find those too.
   edit_file:
     timeout: 30s
+    refusals:
+      - text: Could not find exact match for edit
     lookup:
       tool: read_text_file
       args: '{"path": args.path}'

@@ -11,12 +11,14 @@ tools:
       args: '{"path": args.path}'
       find: '[args.path].filter(p, text == args.content)'
 
+  # No lag here either: a later write can remove the mark, so "not found" proves nothing.
   edit_file:
     timeout: 30s
+    refusals:
+      - text: Could not find exact match for edit
     mark: edits.newText
     mark_as: "<!-- KEY -->"
     lookup:
       tool: read_text_file
       args: '{"path": args.path}'
       find: '[args.path].filter(p, text.contains(key))'
-      lag: 10s
