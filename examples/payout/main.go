@@ -27,11 +27,6 @@ type PayoutArgs struct {
 	Cents   int64  `json:"cents"`
 }
 
-// StatusArgs names a call, by the id in its reply.
-type StatusArgs struct {
-	IntentID string `json:"intent_id"`
-}
-
 // Payout is a transfer that was paid.
 type Payout struct {
 	Transfer string `json:"transfer"`
@@ -65,35 +60,22 @@ func run(ctx context.Context, w io.Writer, b *bank) error {
 		return err
 	}
 	defer layer.Close()
-	if _, err := execlayer.Wrap(layer, execlayer.Tool[PayoutArgs, Payout]{Name: "payout", Run: b.transfer, KeyFields: []string{"invoice"}}); err != nil {
-		return err
-	}
-	// Without this, a model checks on a payout by repeating it, which after a bounce is a new try.
-	if _, err := execlayer.Wrap(layer, execlayer.Tool[StatusArgs, execlayer.Reply]{
-		Name: "get_status", ReadOnly: true,
-		Run: func(ctx context.Context, in StatusArgs) (execlayer.Reply, error) {
-			return layer.Outcome(ctx, in.IntentID), nil
-		},
-	}); err != nil {
+	d := &desk{layer: layer}
+	if err := d.wrap(b); err != nil {
 		return err
 	}
 
+	user := execlayer.WithActor(ctx, execlayer.Actor{ID: "user-7"})
 	from := func(message string) context.Context {
-		return execlayer.WithRequest(execlayer.WithActor(ctx, execlayer.Actor{ID: "user-7"}), execlayer.Request{ID: message})
+		return execlayer.WithRequest(user, execlayer.Request{ID: message})
 	}
-	var intent string
-	call := func(story, message, account string) {
-		reply := layer.Call(from(message), "payout", fmt.Appendf(nil, `{"invoice":"2026-114","account":%q,"cents":90000}`, account))
-		intent = reply.IntentID
+	to := func(account string) json.RawMessage {
+		return fmt.Appendf(nil, `{"invoice":"2026-114","account":%q,"cents":90000}`, account)
+	}
+	show := func(story string, reply execlayer.Reply) {
 		fmt.Fprintf(w, "%s\n  %s: %s\n\n", story, reply.Status, reply.Message)
 	}
-	check := func(story, message string) {
-		reply := layer.Call(from(message), "get_status", fmt.Appendf(nil, `{"intent_id":%q}`, intent))
-		if reply.Status == execlayer.Succeeded {
-			_ = json.Unmarshal(reply.Output, &reply)
-		}
-		fmt.Fprintf(w, "%s\n  %s: %s\n\n", story, reply.Status, reply.Message)
-	}
+	call := func(story, message, account string) { show(story, layer.Call(from(message), "payout", to(account))) }
 	post := func(story string, n news) {
 		body, _ := json.Marshal(n)
 		answer := httptest.NewRecorder()
@@ -112,14 +94,29 @@ func run(ctx context.Context, w io.Writer, b *bank) error {
 	delete(b.paid, "tr_1")
 	bounce := news{Transfer: "tr_1", Event: "returned", Reason: "the account is closed"}
 	post("Three days later the money comes back.", bounce)
-	check("The user asks for news.", "message-4")
-	check("The user asks again, which must not send it again.", "message-5")
-	call("The user gives another account.", "message-6", "new account")
+	var status execlayer.Reply
+	if err := json.Unmarshal(layer.Call(from("message-4"), "payout_status", []byte(`{"invoice":"2026-114"}`)).Output, &status); err != nil {
+		return err
+	}
+	show("The user asks for news.", status)
+	call("The user asks again, and the agent repeats the payout to find out.", "message-5", "old account")
+
+	bounced, err := layer.Get(user, status.IntentID)
+	if err != nil {
+		return err
+	}
+	for _, story := range []string{`The user gives another account, and presses "Send it again".`, "That was a double click."} {
+		reply, err := d.sendAgain(user, bounced.ID, bounced.Ref(), to("new account"))
+		if err != nil {
+			return err
+		}
+		show(story, reply)
+	}
 
 	post("The bank repeats its news of the first transfer, which must not touch the second.", bounce)
 	b.paid["tr_2"] = true
 	post("It pays the second.", news{Transfer: "tr_2", Event: "paid"})
-	call("The agent asks again.", "message-7", "new account")
+	call("The agent asks again.", "message-6", "new account")
 
 	fmt.Fprintf(w, "Transfers made: %d. Still paid: %d.\n", len(b.transfers), len(b.paid))
 	return nil
