@@ -116,7 +116,14 @@ func TestSetEndsAsItsLastWrite(t *testing.T) {
 	s := newStore(t, "filesystem.yaml", "")
 	a := mcpagent.Start(t, s.line...)
 	for _, content := range []string{"A", "B", "A"} {
-		require.False(t, a.Call(t.Context(), "write_file", map[string]string{"path": s.path, "content": content}).IsError)
+		args := map[string]string{"path": s.path, "content": content}
+		got := a.Call(t.Context(), "write_file", args)
+		if got.Reply.Receipt != "" { // the second A may be a retry, which would wipe out B
+			require.Equal(t, "B", read(t, s.path))
+			args["execlayer_separate_from"] = got.Reply.Receipt
+			got = a.Call(t.Context(), "write_file", args)
+		}
+		require.False(t, got.IsError, got.Text)
 		require.Equal(t, content, read(t, s.path))
 	}
 	for range 2 {

@@ -307,3 +307,14 @@ func TestGuardSendsAHintedWriteAgainOnceAnotherHasFollowedIt(t *testing.T) {
 	c.do("put", a, says("a"))
 	r.requireEffects(a, b, a)
 }
+
+func TestAValueThatIsCollectedAfterAnotherWriteSaysSo(t *testing.T) {
+	r := newRig(t, "")
+	c := r.start()
+	c.server.reply(c.abandon("put", a), says("done"))
+	r.await(ledger.Succeeded)
+	r.clock.Advance(time.Second)
+	c.do("edit", b, says("changed"))
+	require.Contains(t, textOf(c.try("put", a)), "Other writes have followed it")
+	r.requireEffects(a, b)
+}

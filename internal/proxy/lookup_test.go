@@ -324,3 +324,9 @@ func TestAFlaggedFailureIsFoundUnderAnySpelling(t *testing.T) {
 	require.Contains(t, textOf(m), "execlayer show "+id)
 	require.Equal(t, []string{"a"}, d.column("item"))
 }
+
+func TestAMarkKeepsTheLastLineBreakLast(t *testing.T) {
+	r := newRig(t, `tools: {edit: {mark: text, mark_as: "(KEY)"}}`)
+	r.start().do("edit", `{"text":"- a\n- b\n"}`, says("done"))
+	require.Regexp(t, `^- a\n- b\n\([-0-9a-f]+\)\n$`, rpc.Value(r.effects[0]).Get("text").Text())
+}

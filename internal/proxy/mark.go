@@ -58,13 +58,15 @@ func (m *marker) add(args rpc.Value, key string) (_ rpc.Value, err error) {
 			err = fmt.Errorf("its argument %q must be text", strings.Join(m.path, "."))
 			return v
 		}
-		text := v.Text()
-		if strings.Contains(text, "\n") {
+		// A last line break stays last, or the mark would run into the line that follows an edit.
+		text := strings.TrimRight(v.Text(), "\r\n")
+		end := v.Text()[len(text):]
+		if strings.Contains(v.Text(), "\n") {
 			text += "\n"
 		} else if text != "" {
 			text += " "
 		}
-		return rpc.Encode(text + strings.Replace(m.form, markKey, key, 1))
+		return rpc.Encode(text + strings.Replace(m.form, markKey, key, 1) + end)
 	})
 	if err == nil && !m.isIn(marked, m.path) {
 		err = fmt.Errorf("its arguments have no place for %q", strings.Join(m.path, "."))

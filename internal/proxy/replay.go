@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -60,13 +61,20 @@ func (c *call) replay(reply execlayer.Reply) *rpc.Message {
 	if record.Flag == ledger.FlagDoubled {
 		return m.With(rpc.Encode(append(m.Result.Get("content").Items(), text(reply.Message))), "result", "content")
 	}
-	if !reply.Replayed && reply.Status == execlayer.Succeeded || c.collects(record) {
+	if !reply.Replayed && reply.Status == execlayer.Succeeded {
+		return m
+	}
+	collects := c.collects(record)
+	if collects && (!c.listed.idempotent || !c.wroteSince(record)) {
 		return m
 	}
 	// Without these words, a model would take the result for a fresh effect.
 	note := "This is the result of the same call, made earlier. It was not done again."
 	if made := latest(record, ledger.EventRequested).Time; !made.IsZero() {
 		note = fmt.Sprintf("This is the result of the same call made at %s. It was not done again.", made.Format(time.RFC3339))
+	}
+	if collects {
+		note += " Other writes have followed it. If you mean to do it again now, make the call once more."
 	}
 	if m.Error != nil {
 		return m.With(rpc.Encode(errorText(m)+" ("+note+")"), "error", "message")
@@ -101,6 +109,19 @@ func (c *call) collects(r ledger.Record) bool {
 	told, ended := latest(r, ledger.EventTold), latest(r, ledger.EventSucceeded, ledger.EventFound, ledger.EventRefused)
 	first := !told.Time.Before(c.at)
 	return first && requester(r) == c.s.user.Actor.ID && r.Conversation == c.conversation && c.p.now().Sub(ended.Time) <= prompt
+}
+
+// wroteSince reports whether the client has sent another write since r was sent. If r set
+// a value, that may have changed it, and the same call could be a wish to restore it.
+func (c *call) wroteSince(r ledger.Record) bool {
+	sent := latest(r, ledger.EventSent).Time
+	ended := latest(r, ledger.EventSucceeded, ledger.EventFound, ledger.EventRefused).Time // at most a minute ago, which bounds the search
+	for o, err := range c.p.writes.List(c.s.user.acting(context.Background()), ledger.Query{Conversation: r.Conversation, UpdatedAfter: ended.Add(-prompt)}) {
+		if err != nil || o.ID != r.ID && requester(o) == requester(r) && latest(o, ledger.EventSent).Time.After(sent) {
+			return true
+		}
+	}
+	return false
 }
 
 func failedResult(content ...rpc.Value) rpc.Value {

@@ -6,6 +6,7 @@ tools:
   # Not idempotent: a resend could wipe out a later edit. With no lag, "not found" calls a person.
   write_file:
     timeout: 30s
+    confirm_repeats: 10m # so that a retry is held too, despite the server's idempotentHint
     lookup:
       tool: read_text_file
       args: '{"path": args.path}'

@@ -1,11 +1,12 @@
 # For @modelcontextprotocol/server-filesystem on a folder of Markdown notes, in place
-# of filesystem.yaml. Each edit leaves an HTML comment, so use it only where edits add whole lines.
+# of filesystem.yaml. Each edit leaves an HTML comment, so use it only where edits add whole lines of prose.
 server: notes
 guard: true
 tools:
   # Not idempotent: a resend could wipe out a later edit. With no lag, "not found" calls a person.
   write_file:
     timeout: 30s
+    confirm_repeats: 10m # so that a retry is held too, despite the server's idempotentHint
     lookup:
       tool: read_text_file
       args: '{"path": args.path}'
