@@ -112,7 +112,7 @@ func ExampleLayer_Reject() {
 	fmt.Println(layer.Call(agent, "create_refund", args).Message)
 	fmt.Println(layer.Call(agent, "create_refund", []byte(`{"order_id": 48291, "cents": 9900}`)).Status, "refunds:", len(bank.Effects()))
 	// Output:
-	// create_refund was rejected by a person, and did not happen: the item was used.
+	// create_refund was rejected by a person, and did not happen: the item was used. That was an earlier call, and this one sent nothing. Tell the user. A call after their next message is a new try, so make one only if they ask for that, and never to check on this one.
 	// awaiting_approval refunds: 0
 }
 

@@ -59,7 +59,10 @@ func (d *desk) sendAgain(ctx context.Context, id string, seen ledger.Ref, args j
 	} else if r.Ref() != seen {
 		return d.layer.Outcome(ctx, id), nil // a second click, or an old button
 	}
+	from := func(kind string) context.Context { // Notify needs the conversation
+		return execlayer.WithRequest(ctx, execlayer.Request{ID: kind + string(seen), Conversation: r.Conversation})
+	}
 	// The first repeat after a failure only hears of it. Validate keeps this one from doing more.
-	d.layer.Call(execlayer.WithRequest(ctx, execlayer.Request{ID: "news:" + string(seen)}), "payout", args)
-	return d.layer.Call(execlayer.WithRequest(ctx, execlayer.Request{ID: againPrefix + string(seen)}), "payout", args), nil
+	d.layer.Call(from("news:"), "payout", args)
+	return d.layer.Call(from(againPrefix), "payout", args), nil
 }

@@ -105,7 +105,7 @@ const preludes = "testdata/preludes/"
 func fragmentHead(t *testing.T) string {
 	head := "package docs\n"
 	for _, path := range append(publicPackages(t),
-		"context", "encoding/json", "errors", "fmt", "io", "log", "log/slog", "net/http", "os", "testing", "time",
+		"context", "encoding/json", "errors", "fmt", "io", "log", "log/slog", "net/http", "os", "strings", "testing", "time",
 		"github.com/jackc/pgx/v5", "github.com/modelcontextprotocol/go-sdk/mcp", "github.com/stretchr/testify/require",
 	) {
 		head += fmt.Sprintf("import %q\n", path)

@@ -144,7 +144,7 @@ func Of(keys secret.Keys, r *machine.Record, act machine.Action, replayed bool, 
 		}
 	}
 	res.Message = describe(r, res.Status, stale(r, replayed, act.News))
-	if replayed && (res.Status == Failed || res.Status == Undone) {
+	if replayed && (res.Status == Failed || res.Status == Undone || res.Status == Denied) {
 		res.Message += notTriedAgain
 	}
 	res.ComeBack(act.Until, now)

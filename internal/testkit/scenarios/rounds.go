@@ -300,6 +300,9 @@ func buttonOfAReplacedRequestSaysSo(t *testing.T, w *world) {
 	err := a.Layer().Approve(operator(), button, "")
 	require.ErrorIs(t, err, execlayer.ErrStale)
 	require.ErrorContains(t, err, "another request has taken the place")
+	id := a.refund("2", execlayer.AwaitingApproval, order7Changed).IntentID
+	require.NoError(t, a.Layer().Reject(operator(), a.ref(id), "the user withdrew it"))
+	require.Contains(t, a.refund("3", execlayer.Denied, order7Changed).Message, "never to check")
 	w.requests(0)
 }
 
