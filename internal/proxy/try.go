@@ -114,7 +114,7 @@ func (t trial) run(ctx context.Context) error {
 	fmt.Fprintln(t.out, "A key that was never sent finds nothing.")
 	switch {
 	case d.LookupLag == 0:
-		fmt.Fprintln(t.out, `With no "lag", a call that is not found waits for a person. Set it to the longest that a write could take to land and show, on a bad day.`)
+		fmt.Fprintln(t.out, `With no "lag", a call that is not found waits for a person. If nothing can later remove what the lookup finds, set it to the longest that a write could take to land and show, on a bad day.`)
 	case lag > d.LookupLag:
 		return fmt.Errorf(`that is longer than its "lag" of %v, so a call that had landed could be sent again: raise it`, d.LookupLag)
 	}

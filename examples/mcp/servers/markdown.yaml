@@ -4,6 +4,7 @@ server: notes
 guard: true
 tools:
   # Not idempotent: a resend could wipe out a later edit. With no lag, "not found" calls a person.
+  # This lookup matches content and not a key, so --try reports that as a failure.
   write_file:
     timeout: 30s
     confirm_repeats: 10m # so that a retry is held too, despite the server's idempotentHint
