@@ -77,7 +77,7 @@ func (e MarkSucceeded) apply(t *transition) error {
 	if done, err := e.word(t, ledger.Succeeded, ledger.EventMarkedSucceeded, res); done {
 		return err
 	}
-	if t.State == ledger.Undone || t.Won == t.Round && (t.Output != nil || e.Output.Shown == nil || t.Erased || t.State != ledger.Succeeded) {
+	if t.State == ledger.Undone || t.Won == t.Round && (t.Output != nil || e.Output.Shown == nil || t.Erased) {
 		return nil
 	}
 	if t.contested() && t.Attempts == 0 {

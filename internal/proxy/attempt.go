@@ -174,8 +174,8 @@ func (p *Proxy) runWrite(ctx context.Context, name string, args json.RawMessage,
 	} else {
 		a.twin = p.twinOf(a.s.user, name, execlayer.RequestFrom(ctx).ID, rpc.Value(args))
 	}
-	if a.call != nil && !a.s.shared {
-		a.s.rounds.put(execlayer.AttemptFrom(ctx).IdempotencyKey, true)
+	if a.call != nil && a.s.tracksRounds() {
+		a.s.rounds.put(a.key, true)
 	}
 	a.search = p.newSearch(ctx, name, args)
 	var err error

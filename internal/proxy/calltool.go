@@ -140,7 +140,7 @@ func (c *call) note(reply execlayer.Reply) execlayer.Reply {
 		return c.held(reply)
 	}
 	reply, c.about = c.withhold(reply), c.twin
-	if intent != "" && reply.Status != execlayer.Conflict && c.s.anonymous && !c.s.shared {
+	if intent != "" && reply.Status != execlayer.Conflict && c.s.tracksRounds() {
 		c.s.rounds.put(c.record(intent).IdempotencyKey, true)
 	}
 	if ended && !c.withheld {

@@ -32,10 +32,8 @@ func (d declaration) repeatable(l listing) bool {
 func (c *call) remote(d declaration) scope.Remote {
 	r := scope.Remote{Repeatable: d.repeatable(c.listed), Gist: gist}
 	// A server's hint counts once another write may have changed what the first one set.
-	last, sent := c.p.recall.writes.get(c.twin.series())
-	overwritten := r.Repeatable && sent && last != c.twin
 	// Otherwise a call that has waited for a person must be able to collect its result.
-	r.NeverReplay = c.p.cfg.Guard && (overwritten || d.Idempotent && !c.p.cfg.File.waits) && !c.named && !d.Irreversible
+	r.NeverReplay = c.p.cfg.Guard && (r.Repeatable && c.followsAnother() || d.Idempotent && !c.p.cfg.File.waits) && !c.named && !d.Irreversible
 	if c.confirms && !r.Repeatable {
 		r.MayHaveLeft = c.mayHaveLeft
 	}
@@ -47,6 +45,12 @@ func (c *call) remote(d declaration) scope.Remote {
 		return stranger
 	}
 	return r
+}
+
+// followsAnother reports whether the last write of this tool that was sent for the user was a different call.
+func (c *call) followsAnother() bool {
+	last, sent := c.p.recall.writes.get(c.twin.series())
+	return sent && last != c.twin
 }
 
 // gist returns a stored result's text or, if it has none, all of it.

@@ -32,6 +32,9 @@ func (c *call) heldByError(ctx context.Context) (execlayer.Reply, bool) {
 	return execlayer.Reply{}, false
 }
 
+// tracksRounds reports whether s must remember which rounds are its own, for [call.isStranger].
+func (s *session) tracksRounds() bool { return s.anonymous && !s.shared }
+
 // isStranger reports whether r's present round may be another person's. A listener with no
 // users file takes everyone who runs one client application for one actor, and
 // can be sure only of its own session, or of a conversation that the host names.

@@ -59,9 +59,10 @@ func (m *marker) add(args rpc.Value, key string) (_ rpc.Value, err error) {
 			return v
 		}
 		// A last line break stays last, or the mark would run into the line that follows an edit.
-		text := strings.TrimRight(v.Text(), "\r\n")
-		end := v.Text()[len(text):]
-		if strings.Contains(v.Text(), "\n") {
+		whole := v.Text()
+		text := strings.TrimRight(whole, "\r\n")
+		end := whole[len(text):]
+		if strings.Contains(whole, "\n") {
 			text += "\n"
 		} else if text != "" {
 			text += " "

@@ -82,12 +82,15 @@ func (c *call) status(reply execlayer.Reply) *rpc.Message {
 	switch settle := fmt.Sprintf(" To settle it, a person checks the server and runs `execlayer resolve %s` "+
 		"on the proxy's ledger, with --happened or --did-not-happen.", reply.IntentID); {
 	case c.withheld:
-	case reply.Status == execlayer.Unknown && c.p.declared(c.name).lookup != nil && c.record(reply.IntentID).Flag == "":
-		// The proxy is still looking, and needs nobody yet.
-	case reply.Status == execlayer.Unknown && c.record(reply.IntentID).State.Settled():
-		reply.Message += fmt.Sprintf(" `execlayer show %s` on the proxy's ledger tells that person what to do.", reply.IntentID)
 	case reply.Status == execlayer.Unknown:
-		reply.Message += settle
+		switch r := c.record(reply.IntentID); {
+		case c.p.declared(c.name).lookup != nil && r.Flag == "":
+			// The proxy is still looking, and needs nobody yet.
+		case r.State.Settled():
+			reply.Message += fmt.Sprintf(" `execlayer show %s` on the proxy's ledger tells that person what to do.", reply.IntentID)
+		default:
+			reply.Message += settle
+		}
 	case reply.Status == execlayer.Held && c.confirms:
 		// The message quotes only the start of a result.
 		if len(gist(reply.Output)) > quoted {

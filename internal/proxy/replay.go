@@ -106,17 +106,20 @@ const prompt = time.Minute
 // a round's reply. It asked for one effect and is told of one, so there is nothing to add.
 func (c *call) collects(r ledger.Record) bool {
 	// A record notes what its caller was told only when that changes, so one that had been heard has no new entry.
-	told, ended := latest(r, ledger.EventTold), latest(r, ledger.EventSucceeded, ledger.EventFound, ledger.EventRefused)
-	first := !told.Time.Before(c.at)
-	return first && requester(r) == c.s.user.Actor.ID && r.Conversation == c.conversation && c.p.now().Sub(ended.Time) <= prompt
+	first := !latest(r, ledger.EventTold).Time.Before(c.at)
+	return first && requester(r) == c.s.user.Actor.ID && r.Conversation == c.conversation && c.p.now().Sub(endedAt(r)) <= prompt
+}
+
+func endedAt(r ledger.Record) time.Time {
+	return latest(r, ledger.EventSucceeded, ledger.EventFound, ledger.EventRefused).Time
 }
 
 // wroteSince reports whether the client has sent another write since r was sent. If r set
 // a value, that may have changed it, and the same call could be a wish to restore it.
 func (c *call) wroteSince(r ledger.Record) bool {
 	sent := latest(r, ledger.EventSent).Time
-	ended := latest(r, ledger.EventSucceeded, ledger.EventFound, ledger.EventRefused).Time // at most a minute ago, which bounds the search
-	for o, err := range c.p.writes.List(c.s.user.acting(context.Background()), ledger.Query{Conversation: r.Conversation, UpdatedAfter: ended.Add(-prompt)}) {
+	recent := ledger.Query{Conversation: r.Conversation, UpdatedAfter: endedAt(r).Add(-prompt)} // it ended at most a minute ago
+	for o, err := range c.p.writes.List(c.s.user.acting(context.Background()), recent) {
 		if err != nil || o.ID != r.ID && requester(o) == requester(r) && latest(o, ledger.EventSent).Time.After(sent) {
 			return true
 		}
